@@ -1,0 +1,1 @@
+"""Bytes to Graph and back: GraphDefs, MetaGraphs and SavedModels, binary and text."""

@@ -1,0 +1,1 @@
+"""TensorFlow's file formats and op signatures, without TensorFlow."""
