@@ -1,0 +1,93 @@
+"""Read a graph from a GraphDef, a MetaGraph or a SavedModel, binary or text."""
+
+import copy
+import os
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from graphopt.errors import InvalidGraphError
+from graphopt.files.container import MetaGraph, Siblings
+from graphopt.files.decoding import decode
+from graphopt.files.errors import NotAGraphError, ReadError
+from graphopt.files.forms import Origin, Root, model_file
+from graphopt.ir.graph import Graph
+from graphopt.schema import pb
+
+
+def load(path: str | os.PathLike[str], *, tags: str | Collection[str] | None = None) -> Graph:
+    """Read a graph file or a SavedModel folder. The content tells the form, not the name.
+
+    `tags`, such as `["serve"]` or `"serve,gpu"`, picks among several MetaGraphs. Raises FileError
+    if the file holds no readable graph, and InvalidGraphError if a Graph cannot hold all of it.
+    """
+    graph = read_graph(path, tags=tags)
+    if graph.defects:
+        raise InvalidGraphError(graph.defects)
+    return graph
+
+
+def read_graph(path: str | os.PathLike[str], *, tags: str | Collection[str] | None = None) -> Graph:
+    """Like `load`, but faults such as a repeated name are left in `graph.defects`."""
+    root, origin = _read(Path(path))
+    return _graph(root, _choose(path, root, tags), origin)
+
+
+def read_graphs(path: str | os.PathLike[str]) -> list[Graph]:
+    """Like `read_graph`, for every MetaGraph of the file. Each one's tags are in `graph.container`."""
+    root, origin = _read(Path(path))
+    count = len(root.meta_graphs) if isinstance(root, pb.SavedModel) else 1
+    return [_graph(root, position, origin) for position in range(count)]
+
+
+def _read(path: Path) -> tuple[Root, Origin]:
+    file = _file_in(path) if os.path.isdir(path) else path
+    root, form = decode(file)
+    if isinstance(root, pb.SavedModel) and not root.meta_graphs:
+        raise ReadError(file, "is a SavedModel without a MetaGraph; export it again")
+    return root, Origin(file.absolute(), form)
+
+
+def _file_in(folder: Path) -> Path:
+    if file := model_file(folder):
+        return file
+    if os.path.exists(folder / "saved_model.cpb"):
+        raise ReadError(folder, "is a chunked SavedModel, the form for graphs above protobuf's 2 GiB limit")
+    nearby = [file.parent for file in sorted(folder.glob("*/saved_model.pb*"))] or sorted(
+        folder.glob("*.meta")
+    )
+    hint = f"; did you mean {nearby[-1]}?" if nearby else "; pass a graph file or a SavedModel's folder"
+    raise NotAGraphError(folder, f"is a folder without a saved_model.pb{hint}")
+
+
+def _choose(path: str | os.PathLike[str], root: Root, tags: str | Collection[str] | None) -> int:
+    """The position of the MetaGraph with exactly these tags. Other forms offer nothing to choose."""
+    if not isinstance(root, pb.SavedModel) or (not tags and len(root.meta_graphs) == 1):
+        return 0
+    offered = [sorted(set(meta_graph.meta_info_def.tags)) for meta_graph in root.meta_graphs]
+    wanted = sorted(
+        {tag.strip() for tag in (tags.split(",") if isinstance(tags, str) else tags or ())} - {""}
+    )
+    if wanted in offered:
+        return offered.index(wanted)
+    problem = f"has no MetaGraph tagged {','.join(wanted)}" if wanted else f"has {len(offered)} MetaGraphs"
+    choices = " or ".join(f"--tags {','.join(each) or repr('')}" for each in offered[:10])
+    raise ReadError(path, f"{problem}; choose with {choices}")
+
+
+def _graph(root: Root, position: int, origin: Origin) -> Graph:
+    if isinstance(root, pb.GraphDef):
+        graph = Graph.from_proto(root)
+    else:
+        if isinstance(root, pb.MetaGraphDef):
+            meta_graph, siblings = root, None
+        else:
+            meta_graph, siblings = root.meta_graphs[position], Siblings(root, position)
+            if len(root.meta_graphs) > 1:  # it stays whole, for when another one is saved
+                meta_graph = copy.deepcopy(meta_graph)
+        graph = Graph.from_proto(meta_graph.graph_def)
+        meta_graph.ClearField("graph_def")
+        container = MetaGraph(meta_graph, origin.path, siblings)
+        graph.container = replace(container, broken_on_arrival=frozenset(container.dangling(graph)))
+    graph.origin = origin
+    return graph

@@ -1,0 +1,109 @@
+"""Give a graph what a SavedModel needs to be served: a tag, a signature and its tables' initialisation."""
+
+from collections.abc import Sequence
+
+from graphopt.files.references import MAIN_OP_COLLECTION, tensor_ref
+from graphopt.ir import dtypes
+from graphopt.ir.builder import NodeBuilder
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import TensorRef
+from graphopt.schema import pb
+
+_TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")  # prefixes of op names
+_CHECKPOINT_OPS = ("MergeV2Checkpoints", "RestoreV2", "Save", "SaveSlices", "SaveV2")
+_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+
+
+def add_signature(
+    meta_graph: pb.MetaGraphDef, graph: Graph, inputs: Sequence[str], outputs: Sequence[str]
+) -> str:
+    """Add `serving_default`, from `inputs` and the Placeholders still needed to `outputs`. Returns a note."""
+    fetched = [graph.tensor(name) for name in outputs if graph[tensor_ref(name).node].output_dtypes != ()]
+    fetched = fetched or _ends(graph)
+    if not fetched:
+        return "The graph has no output to serve, so it got no signature."
+    fed = {graph.tensor(name) for name in inputs}
+    needed = graph.ancestors((tensor.node for tensor in fetched if tensor not in fed), fed)
+    fed |= {TensorRef(name) for name in needed if graph[name].op in ("Placeholder", "PlaceholderV2")}
+    signature = meta_graph.signature_def["serving_default"]
+    signature.method_name = "tensorflow/serving/predict"
+    for infos, tensors in ((signature.inputs, fed), (signature.outputs, fetched)):
+        for tensor in tensors:
+            info = infos[f"{tensor.node}:{tensor.port}" if tensor.port else tensor.node]
+            info.name = str(tensor)
+            info.dtype = pb.DataType.ValueType(dtypes.base(graph.dtype(tensor) or pb.DT_INVALID))
+            info.tensor_shape.CopyFrom(_declared_shape(graph, tensor.node))
+    return (
+        f"Added the signature 'serving_default', from {_listed(sorted(signature.inputs)) or 'no input'} "
+        f"to {_listed(sorted(signature.outputs))}."
+    )
+
+
+def add_main_op(meta_graph: pb.MetaGraphDef, graph: Graph) -> Graph:
+    """Have the loader fill the lookup tables. Returns the graph, or a copy with a node for that."""
+    initializers = sorted(node.name for node in graph if node.op.startswith(_TABLE_INITIALIZERS))
+    # A checkpoint's restore ops fill tables too, but those run only when there is one.
+    restored = {
+        reader.name for node in graph if node.op == "RestoreV2" for reader in graph.consumers(node.name)
+    }
+    initializers = [name for name in initializers if name not in restored]
+    if not initializers or {MAIN_OP_COLLECTION, "legacy_init_op"} & set(meta_graph.collection_def):
+        return graph
+    name = "init_all_tables"
+    if name not in graph or not set(initializers) <= set(graph[name].control_inputs):
+        graph = graph.copy()
+        name = graph.unique_name(name)
+        NodeBuilder(name, "NoOp").control_input(*initializers).add_to(graph)
+    meta_graph.collection_def[MAIN_OP_COLLECTION].node_list.value.append(name)
+    return graph
+
+
+def update_input_shapes(meta_graph: pb.MetaGraphDef, graph: Graph) -> None:
+    """Where an edit has changed a Placeholder's shape, have the signatures say so."""
+    reshaped = {
+        change.name
+        for change in graph.changes_since(0)
+        if change.function is None
+        and change.before is not None
+        and change.after is not None
+        and change.after.op == "Placeholder"
+        and change.before.attr_bytes("shape") != change.after.attr_bytes("shape")
+    }
+    for signature in meta_graph.signature_def.values():
+        for info in signature.inputs.values():
+            if (name := tensor_ref(info.name).node) in reshaped and name in graph:
+                info.tensor_shape.CopyFrom(_declared_shape(graph, name))
+
+
+def _ends(graph: Graph) -> list[TensorRef]:
+    """The outputs of nodes that nothing reads, but for unused inputs, state and what changes it."""
+    ends = []
+    for node in graph:
+        if graph.consumers(node.name) or node.op.startswith("Placeholder"):
+            continue
+        outputs = (pb.DT_INVALID,) if node.output_dtypes is None else node.output_dtypes
+        for port, dtype in enumerate(outputs):
+            if not dtypes.is_ref(dtype) and dtype not in (pb.DT_RESOURCE, pb.DT_VARIANT):
+                ends.append(TensorRef(node.name, port))
+    # What reads or writes checkpoints is not for callers.
+    return [
+        end for end in ends if not any(graph[name].op in _CHECKPOINT_OPS for name in _sources(graph, end))
+    ]
+
+
+def _sources(graph: Graph, tensor: TensorRef) -> list[str]:
+    return [name for name in graph[tensor.node].producers if name in graph]
+
+
+def _declared_shape(graph: Graph, name: str) -> pb.TensorShapeProto:
+    node = graph[name]
+    stored = node.attr_bytes("shape") if node.op.startswith("Placeholder") else None
+    declared = pb.AttrValue.FromString(stored or b"")
+    is_old = graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+    if not declared.HasField("shape") or (is_old and not declared.shape.dim):
+        return pb.TensorShapeProto(unknown_rank=True)
+    return declared.shape
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,143 @@
+"""Write a graph as a GraphDef, a MetaGraph or a SavedModel."""
+
+import copy
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from graphopt.errors import InvalidGraphError
+from graphopt.files import atomic, folders, serving, wire
+from graphopt.files.container import MetaGraph
+from graphopt.files.contexts import repair_contexts
+from graphopt.files.encoding import encode
+from graphopt.files.errors import WriteError
+from graphopt.files.forms import MODEL_FILES, Form, Origin, form_of, model_file
+from graphopt.ir.graph import Graph
+from graphopt.schema import pb
+
+_VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
+
+
+class Saved(NamedTuple):
+    """What `save` did."""
+
+    size: int
+    """The bytes of the file that holds the graph, without variables and assets."""
+    notes: tuple[str, ...]
+    """A sentence for each thing that could not come along, or that was added."""
+
+
+def save(
+    graph: Graph, path: str | os.PathLike[str], *, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+) -> Saved:
+    """Write the graph, whole or not at all. Raises FileError if it cannot.
+
+    The name chooses the form: `.pb` and `.pbtxt` a GraphDef, `.meta` a MetaGraph, a folder a
+    SavedModel. The file that the graph came from keeps its form, whatever its name. A graph that
+    needs a serving signature and has none gets one, from `inputs` to `outputs` if they are given.
+    """
+    file, form = destination(graph, path)
+    notes: list[str] = []
+    content = _content(graph, file, form, inputs, outputs, notes)
+    if form.root is pb.SavedModel and file.name in MODEL_FILES:
+        size, folder_notes = folders.write_saved_model(file, content, _container(graph))
+        return Saved(size, (*notes, *folder_notes))
+    size = atomic.write_file(file, content)
+    return Saved(size, tuple(notes))
+
+
+def encoded_size(
+    graph: Graph, path: str | os.PathLike[str], *, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+) -> int:
+    """The `size` that `save` would report, without writing anything."""
+    return sum(map(len, _content(graph, *destination(graph, path), inputs, outputs, notes=[])))
+
+
+def destination(graph: Graph, path: str | os.PathLike[str]) -> tuple[Path, Form]:
+    """The file that `save` would put the graph in, and its form."""
+    origin, path_given = getattr(graph, "origin", None), Path(path)
+    if isinstance(origin, Origin):
+        if os.path.realpath(path) == os.path.realpath(origin.path) and os.path.isfile(path):
+            return path_given, origin.form
+        inside = model_file(path_given)
+        if (
+            inside
+            and inside.name == origin.path.name
+            and path_given.resolve() == origin.path.parent.resolve()
+        ):
+            return inside, origin.form
+    form = form_of(path)
+    if form.root is pb.SavedModel and path_given.name not in MODEL_FILES:
+        return path_given / MODEL_FILES[0], form
+    return path_given, form
+
+
+def _container(graph: Graph) -> MetaGraph | None:
+    return graph.container if isinstance(graph.container, MetaGraph) else None
+
+
+def _content(
+    graph: Graph, file: Path, form: Form, inputs: Sequence[str], outputs: Sequence[str], notes: list[str]
+) -> Iterator[bytes]:
+    """The file's bytes. `notes` is complete once they have all been taken."""
+    if graph.defects:
+        raise InvalidGraphError(graph.defects)
+    container = _container(graph)
+    meta_graph = copy.deepcopy(container.proto) if container else pb.MetaGraphDef()
+    siblings = container.siblings if container else None
+    notes += _losses_of_form(graph, container, form)
+    if container and form.root is not pb.GraphDef:
+        notes += _check_references(graph, container, file)
+        notes += repair_contexts(meta_graph, graph)
+        serving.update_input_shapes(meta_graph, graph)
+    if form.root is pb.SavedModel and not siblings:
+        meta_graph.meta_info_def.tags[:] = list(meta_graph.meta_info_def.tags) or ["serve"]
+        if not meta_graph.signature_def:
+            notes.append(serving.add_signature(meta_graph, graph, inputs, outputs))
+        graph = serving.add_main_op(meta_graph, graph)
+    size, losses = 0, Counter[str]()
+    for chunk in encode(form, graph, meta_graph, siblings, losses):
+        size += len(chunk)
+        if size > wire.MAX_BYTES:
+            remedy = "write a binary form" if form.is_text else "keep large weights in variables"
+            raise WriteError(file, f"would be larger than 2 GiB, protobuf's limit; {remedy}")
+        yield chunk
+    for loss, count in sorted(losses.items()):
+        notes.append(f"Text cannot hold {loss}, so it is left out ({count}x). A binary file keeps it.")
+
+
+def _check_references(graph: Graph, container: MetaGraph, file: Path) -> list[str]:
+    dangling = list(dict.fromkeys(container.dangling(graph)))
+    if broken := [problem for problem in dangling if problem not in container.broken_on_arrival]:
+        raise WriteError(file, f"would not load: {broken[0]}; keep it, or write a GraphDef (.pb) instead")
+    notes = []
+    if dangling:
+        more = f", and {len(dangling) - 1} more like it" if dangling[1:] else ""
+        notes.append(f"As in the original, {dangling[0]}{more}.")
+    if graph.revision and "serving_graph" in container.proto.collection_def:
+        notes.append("Collection 'serving_graph' holds a second copy of the graph, which is unchanged.")
+    return notes
+
+
+def _losses_of_form(graph: Graph, container: MetaGraph | None, form: Form) -> Iterator[str]:
+    companions, lost = folders.companions(container), []
+    if container and form.root is pb.GraphDef:
+        proto = container.proto
+        parts = {
+            "signatures": proto.signature_def,
+            "collections": proto.collection_def,
+            "saver": proto.HasField("saver_def"),
+            "object graph": proto.HasField("object_graph_def"),
+            "tags": container.tags,
+        }
+        lost += [name for name, present in parts.items() if present]
+    if container and container.siblings and form.root is not pb.SavedModel:
+        lost += ["other MetaGraphs"] if len(container.siblings.model.meta_graphs) > 1 else []
+        lost += [name for name, path in companions.items() if not path.is_dir() or any(path.iterdir())]
+    if container and lost:
+        yield f"A {form.root.__name__} has no place for the {container.kind}'s {', '.join(lost)}."
+    has_checkpoint = any(name.startswith("variables") for name in companions)
+    if form.root is pb.SavedModel and not has_checkpoint and any(node.op in _VARIABLE_OPS for node in graph):
+        yield "The graph has variables but came without their values, so variables/ is missing."
