@@ -1,0 +1,46 @@
+"""Text from a graph, made safe to show. Names and strings in a file can hold anything."""
+
+from __future__ import annotations
+
+import re
+
+# CI runners obey a log line that starts with `::` or holds `##[` or `##vso[`.
+_LOG_COMMAND = re.compile(r"(?:^|(?<= )):(?=:)|#(?=#(?:vso)?\[)")
+# Inline syntax, then what starts a block, then what GitHub turns into a link or an emoji.
+_MARKDOWN_SYNTAX = re.compile(
+    r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)|(?<=www)\.|:(?=//|[\w+-]+:)",
+    re.IGNORECASE,
+)
+
+
+def printable(text: str) -> str:
+    """One line that a terminal or a log only displays: controls, bidi marks and surrogates become `\\x1b`."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    if "::" in text or "##" in text:
+        text = _LOG_COMMAND.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    return text
+
+
+def markdown_text(text: str) -> str:
+    """Markdown that shows as `printable(text)` in a paragraph, a heading, a list item or a table cell."""
+    escaped = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text).strip())
+    return escaped.replace("@", "@&#8203;")  # no backslash keeps `@name` from notifying someone
+
+
+def markdown_code(text: str) -> str:
+    """A code span that shows `printable(text)`, in a table cell too. Empty text gives nothing."""
+    # Parsers disagree on how a backslash and a bar combine in a cell, so no bar is left.
+    text = printable(text).replace("|", "\\x7c")
+    if "`" not in text:
+        return f"`{text}`" if text else ""
+    fence = "`" * (max(map(len, re.findall("`+", text))) + 1)
+    return f"{fence} {text} {fence}"
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` characters. The middle goes, since the two ends tell scoped names apart."""
+    if len(text) <= limit:
+        return text
+    head = (limit - 3) // 3
+    return f"{text[:head]}...{text[len(text) - (limit - 3 - head) :]}"
