@@ -1,0 +1,34 @@
+"""The choice among text, Markdown and JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Literal
+
+from graphopt.report.document import Document
+from graphopt.report.markdown import render_markdown
+from graphopt.report.text import render_text
+
+Format = Literal["text", "json", "markdown"]
+_JSON_VERSION = 1
+
+
+def render(document: Document, form: Format, *, color: bool, width: int) -> str:
+    """A document in one of the two formats for people."""
+    return (
+        render_markdown(document) if form == "markdown" else render_text(document, color=color, width=width)
+    )
+
+
+def render_json(fields: Mapping[str, object]) -> str:
+    """One versioned object, in ASCII. Each record of a list has one line, which suits grep and diff."""
+    encode = json.JSONEncoder(allow_nan=False).encode
+    entries = []
+    for key, value in {"version": _JSON_VERSION, **fields}.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            records = ",\n    ".join(map(encode, value))
+            entries.append(f"  {encode(key)}: [\n    {records}\n  ]")
+        else:
+            entries.append(f"  {encode(key)}: {encode(value)}")
+    return "{\n" + ",\n".join(entries) + "\n}\n"

@@ -1,0 +1,28 @@
+"""Numbers as people read them."""
+
+
+def count(number: int, noun: str) -> str:
+    """`1 node` or `1,200 nodes`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(number: int) -> str:
+    """`312 B` or `13.4 MiB`."""
+    if number < 1024:
+        return f"{number} B"
+    power = min((number.bit_length() - 1) // 10, 6)
+    return f"{number / 1024**power:.1f} {'KMGTPE'[power - 1]}iB"
+
+
+def trend(before: int, after: int) -> str:
+    """`-52%`, `+0.3%` or `unchanged`. Only a change to nothing reads as -100%."""
+    if before == after:
+        return "unchanged"
+    if not before:
+        return f"{after:+,}"
+    percent = 100 * (after - before) / before
+    if abs(percent) < 0.1:
+        return "under 0.1% more" if after > before else "under 0.1% less"
+    if abs(percent) < 10 or (after and percent < -99):
+        return f"{max(percent, -99.9):+.1f}%"
+    return f"{percent:+,.0f}%"
