@@ -1,0 +1,139 @@
+"""Argument checks for the array ops, whose kernels leave validation to their shape rules."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir.dtypes import Array
+from graphopt.ir.shapes import Dim, Shape, format_shape
+from graphopt.ops.known import Known
+from graphopt.ops.registry import OPS, Call, KernelError, ShapeError, Unsupported
+
+MAX_RANK = 32  # numpy 1's limit
+MAX_ELEMENTS = 2**58  # so that the size in bytes fits numpy's index type
+MAX_DENSE_ELEMENTS = 2**31
+
+
+def axis_index(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for {rank} dimensions")
+    return axis % rank
+
+
+def merge_shapes(a: Shape, b: Shape) -> Shape:
+    if a is None or a == b:
+        return b
+    if b is None:
+        return a
+    if len(a) != len(b) or any(x is not None and y is not None and x != y for x, y in zip(a, b, strict=True)):
+        raise ShapeError(f"shapes {format_shape(a)} and {format_shape(b)} differ")
+    return tuple([y if x is None else x for x, y in zip(a, b, strict=True)])
+
+
+def require_rank(tensor: Known, what: str, *ranks: int) -> None:
+    """Raise ShapeError if the tensor is known to have none of these ranks."""
+    if tensor.shape is not None and len(tensor.shape) not in ranks:
+        expected = " or ".join(map(str, ranks))
+        raise ShapeError(f"{what} must have rank {expected}, but has shape {format_shape(tensor.shape)}")
+
+
+def single_int(tensor: Known, what: str, *ranks: int) -> int | None:
+    """The only element of an integer tensor, if known. It must have one of `ranks`, if any are given."""
+    if ranks:
+        require_rank(tensor, what, *ranks)
+    elements = tensor.ints()
+    if elements is None:
+        return None
+    if len(elements) != 1:
+        raise ShapeError(f"{what} must be one number, but has shape {format_shape(tensor.shape)}")
+    return elements[0]
+
+
+def shape_argument(tensor: Known, what: str, *ranks: int) -> Shape:
+    """The shape that an integer tensor of one of `ranks` spells."""
+    require_rank(tensor, what, *ranks)
+    dims = tensor.ints()
+    for dim in dims or ():
+        if dim is not None and dim < 0:
+            raise ShapeError(f"{what} holds the negative size {dim}")
+    return dims
+
+
+def element_count(shape: Shape) -> Dim:
+    """The number of elements of a tensor of this shape, if that is known."""
+    if shape is None:
+        return None
+    if None in shape:
+        return 0 if 0 in shape else None
+    return math.prod(shape)  # type: ignore[arg-type]
+
+
+def with_dim(shape: tuple[Dim, ...], axis: int, dim: Dim) -> tuple[Dim, ...]:
+    """The shape with one dimension replaced."""
+    return (*shape[:axis], dim, *shape[axis + 1 :])
+
+
+def validate(call: Call, *inputs: Array) -> Any:
+    """Check a kernel's inputs with the op's shape rule, and return what that returns."""
+    rule = OPS[call.node.op].shape_rule
+    assert rule is not None
+    try:
+        return rule(call.node, *map(Known.of, inputs))
+    except ShapeError as error:
+        raise KernelError(str(error)) from None
+
+
+def output_shape(call: Call, *inputs: Array) -> tuple[int, ...]:
+    """Validate a kernel's inputs, and return the shape of its only output."""
+    return addressable(validate(call, *inputs))
+
+
+def addressable(shape: Shape) -> tuple[int, ...]:
+    """The shape, if numpy can make a view of it."""
+    if shape is None or None in shape or len(shape) > MAX_RANK:
+        raise Unsupported(f"the result has more than {MAX_RANK} dimensions")
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise Unsupported("the result has more elements than can be addressed")
+    return shape  # type: ignore[return-value]
+
+
+def require_storable(*shapes: tuple[int, ...]) -> None:
+    """Decline to hold every element of a huge tensor, which so far was a splat or only a shape."""
+    for shape in shapes:
+        if math.prod(shape) > MAX_DENSE_ELEMENTS:
+            raise Unsupported(f"a tensor of shape {format_shape(shape)} is too large to hold in memory")
+
+
+def require_rank_at_most(limit: int, call: Call, tensor: Array) -> None:
+    """Decline ranks that TensorFlow's kernel handles only in special cases."""
+    if tensor.ndim > limit:
+        raise Unsupported(f"TensorFlow's {call.node.op} is not defined for all tensors of rank {tensor.ndim}")
+
+
+def is_splat(x: Array) -> bool:
+    """Whether `x` is one stored element standing for all."""
+    return x.size == 1 or (
+        x.size > 1 and not any(s for s, n in zip(x.strides, x.shape, strict=True) if n > 1)
+    )
+
+
+def splat(x: Array, shape: tuple[int, ...]) -> Array:
+    """The first element of `x` in every place of `shape`, taking no memory."""
+    return np.broadcast_to(x[(*(0,) * x.ndim, ...)], shape)
+
+
+def zero(dtype: np.dtype[Any]) -> Array:
+    """The scalar that TensorFlow fills gaps with: 0, false or the empty string."""
+    return np.array(b"" if dtype.kind == "O" else 0, dtype)
+
+
+def reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    """`x.reshape(shape)`, without expanding a huge broadcast view."""
+    if x.size > MAX_DENSE_ELEMENTS and not x.flags.c_contiguous:
+        if is_splat(x):
+            return splat(x, shape)
+        require_storable(shape)
+    return x.reshape(shape)
