@@ -1,0 +1,124 @@
+"""Changing a tensor's type: by value, and by reading its bits anew."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir import dtypes
+from graphopt.ir.dtypes import Array
+from graphopt.ir.node import Node
+from graphopt.ir.shapes import Shape
+from graphopt.ops.binary import decline_denormals
+from graphopt.ops.common import Failure, float_limits, flush_denormals, is_float, is_inexact, merge_dims
+from graphopt.ops.known import Known
+from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
+
+_SHAPE_TYPES = (dtypes.INT32, dtypes.INT64)
+_CASTABLE = frozenset(
+    map(
+        dtypes.from_numpy,
+        ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"],
+    )
+)
+
+
+@shape_rule("Cast")
+def _cast_shape(node: Node, x: Known) -> Shape | Known:
+    if x.partial is None or node.attr("DstT") not in _SHAPE_TYPES:
+        return x.shape
+    dtype = np.dtype(dtypes.name_of(node.attr("DstT")))
+    limits = np.iinfo(dtype)
+    kept = [n if n is not None and limits.min <= n <= limits.max else None for n in x.partial.flat]
+    return Known.of_elements(np.array(kept, object).reshape(x.partial.shape), dtype)
+
+
+@kernel("Cast")
+def _cast(call: Call, x: Array) -> Any:
+    source, target = call.node.attr("SrcT"), call.node.attr("DstT")
+    if source == target:
+        return x
+    dtype = dtypes.to_numpy(target)
+    if dtype is None or source not in _CASTABLE or target not in _CASTABLE:
+        raise Unsupported(f"graphopt does not cast {dtypes.name_of(source)} to {dtypes.name_of(target)}")
+    if not is_inexact(x.dtype):
+        return _convert(x, dtype)
+    if dtype.kind == "b":
+        return flush_denormals(x.real) != 0
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        x = x.real
+    if not is_inexact(dtype):
+        return _to_integer(call, x, dtype)
+    if call.node.attr("Truncate"):
+        x = _chopped(x, dtype)
+    if dtypes.BFLOAT16 in (source, target) or x.real.itemsize == np.zeros((), dtype).real.itemsize:
+        decline_denormals(call, x)  # some of these conversions only move bits
+    return flush_denormals(_convert(flush_denormals(x), dtype))
+
+
+def _convert(x: Array, dtype: np.dtype[Any]) -> Array:
+    """TensorFlow converts to and from the 16-bit floats by way of float32, rounding twice."""
+    if (dtype.itemsize == 2 and is_float(dtype)) or (x.itemsize == 2 and is_float(x.dtype)):
+        x = x.astype(np.float32, copy=False)
+    return x.astype(dtype)
+
+
+def _to_integer(call: Call, x: Array, dtype: np.dtype[Any]) -> Array:
+    whole = np.trunc(x.astype(np.float64 if x.itemsize == 8 else np.float32, copy=False))
+    if call.reproducible:
+        limits = np.iinfo(dtype)
+        if not ((whole >= float(limits.min)) & (whole < float(limits.max + 1))).all():
+            raise Unsupported(f"casting a value outside the range of {dtype} depends on the platform")
+    return np.asarray(whole).astype(dtype)
+
+
+def _chopped(x: Array, dtype: np.dtype[Any]) -> Array:
+    """`x` without the digits that `dtype` has no room for."""
+    surplus = float_limits(x.dtype)[0] - float_limits(dtype)[0]
+    if surplus <= 0:
+        return x
+    if x.dtype.kind == "c" or dtype.kind == "c" or x.itemsize == 2:
+        raise Unsupported("graphopt truncates only float32 and float64")
+    bits = x.view(f"i{x.itemsize}") & -(1 << surplus)
+    return np.where(np.isnan(x), x, bits.view(x.dtype))
+
+
+def _bitcast_types(node: Node) -> tuple[np.dtype[Any], np.dtype[Any]] | None:
+    source, target = dtypes.to_numpy(node.attr("T")), dtypes.to_numpy(node.attr("type"))
+    if source is None or target is None or any("int4" in t.name or t.kind == "O" for t in (source, target)):
+        return None
+    return source, target
+
+
+def _bitcast_dims(shape: Shape, source: np.dtype[Any], target: np.dtype[Any], error: Failure) -> Shape:
+    if shape is None or source.itemsize == target.itemsize:
+        return shape
+    if source.itemsize > target.itemsize:
+        return (*shape, source.itemsize // target.itemsize)
+    if not shape:
+        raise error("a scalar cannot be read as a wider type")
+    merge_dims(shape[-1], target.itemsize // source.itemsize, error)
+    return shape[:-1]
+
+
+@shape_rule("Bitcast")
+def _bitcast_shape(node: Node, x: Known) -> Shape:
+    types = _bitcast_types(node)
+    return None if types is None else _bitcast_dims(x.shape, *types, ShapeError)
+
+
+@kernel("Bitcast")
+def _bitcast(call: Call, x: Array) -> Array:
+    if (types := _bitcast_types(call.node)) is None:
+        raise Unsupported("graphopt does not know the layout of these types")
+    shape: Any = _bitcast_dims(x.shape, *types, KernelError)
+    result: Array = np.ascontiguousarray(x).reshape(-1).view(types[1]).reshape(shape)
+    decline_stored_nans(call, result)
+    return result
+
+
+def decline_stored_nans(call: Call, result: Array) -> None:
+    """Folding writes every NaN as one bit pattern, which would lose bits that the graph means to keep."""
+    if call.reproducible and is_inexact(result.dtype) and np.isnan(result).any():
+        raise Unsupported("the bits spell a NaN, whose payload would be lost")

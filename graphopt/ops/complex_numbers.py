@@ -1,0 +1,76 @@
+"""Making complex numbers, taking them apart, and the limits of computing with them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir import dtypes
+from graphopt.ir.dtypes import Array
+from graphopt.ir.node import Node
+from graphopt.ir.shapes import Shape
+from graphopt.ops.common import (
+    broadcast_shapes,
+    check_broadcast,
+    float_limits,
+    make_complex,
+    same_shape,
+    transcendental,
+)
+from graphopt.ops.known import Known
+from graphopt.ops.registry import Call, KernelError, Unsupported, kernel, shape_rule
+
+
+def complex_function(call: Call, function: Callable[..., Any], *arrays: Array) -> Array:
+    """An inexact function of complex arrays.
+
+    TensorFlow's vector and scalar code use different formulas. They part at infinities, where squares overflow or
+    underflow, and on branch cuts, where the sign of a zero picks the side; folding declines all of these.
+    """
+    result = transcendental(call, function, *arrays)
+    if call.reproducible:
+        limit = math.sqrt(float_limits(result.dtype)[2]) / 4
+        for array in (*arrays, result):
+            size = np.maximum(np.abs(array.real), np.abs(array.imag))
+            if not ((size == 0) | ((size > 1 / limit) & (size < limit))).all():
+                raise Unsupported("complex arithmetic on extreme values depends on the platform")
+        if function not in (np.multiply, np.divide):
+            for array in arrays:
+                if (np.signbit(array.imag) & (array.imag == 0)).any():
+                    raise Unsupported("complex functions of a negative zero depend on the platform")
+    return result
+
+
+@shape_rule("Complex")
+def _complex_shape(node: Node, real: Known, imag: Known) -> Shape:
+    return broadcast_shapes(real.shape, imag.shape)
+
+
+@kernel("Complex")
+def _complex(call: Call, real: Array, imag: Array) -> Array:
+    check_broadcast(real, imag)
+    return make_complex(real, imag)
+
+
+_PARTS: dict[str, Callable[[Call, Array], Array]] = {
+    "Real": lambda call, z: z.real,
+    "Imag": lambda call, z: z.imag,
+    "ComplexAbs": lambda call, z: complex_function(call, np.abs, z).real,
+    "Angle": lambda call, z: complex_function(call, np.angle, z).real,
+}
+shape_rule(*_PARTS, "Conj")(same_shape)
+
+
+@kernel(*_PARTS)
+def _part(call: Call, z: Array) -> Array:
+    if z.real.dtype != dtypes.to_numpy(call.node.attr("Tout")):
+        raise KernelError("the output type must be that of the input's parts")
+    return _PARTS[call.node.op](call, z)
+
+
+@kernel("Conj")
+def _conj(call: Call, z: Array) -> Any:
+    return np.conj(z)
