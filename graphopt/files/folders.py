@@ -37,16 +37,20 @@ def companions(container: MetaGraph | None) -> dict[str, Path]:
 
 
 def write_saved_model(
-    file: Path, content: Iterable[bytes], container: MetaGraph | None
+    file: Path, content: Iterable[bytes], container: MetaGraph | None, *, named_folder: bool
 ) -> tuple[int, list[str]]:
-    """Make the folder of `file` a SavedModel. Returns the size of `file`, and notes."""
+    """Make the folder of `file` a SavedModel. Returns the size of `file`, and notes.
+
+    Naming the file itself may add it to any folder. Naming a folder that is in other use is a slip.
+    """
     folder, source = file.parent, source_folder(container)
     with atomic.explained(folder):
         if source and source.resolve() == folder.resolve():
             return _write_in_place(file, content)
         copies, present = companions(container), _entries(folder)
         notes = _left_behind(source, folder) if source else []
-        if folder.is_dir() and not copies and _PARTS.intersection(present) <= {file.name}:
+        is_lone_file = folder.is_dir() and not copies and _PARTS.intersection(present) <= {file.name}
+        if is_lone_file and (not named_folder or not present or file.name in present):
             return atomic.write_file(file, content), notes
         _check_replaceable(folder, present, copies.values())
         with atomic.replacing_folder(folder) as staged:

@@ -37,8 +37,8 @@ _OTHER_FORMATS = {
     rb"\x08[\x02-\x20][\x12\x1a\x22\x28\x32\x3a\x42]|\x08\x01\x12.[a-zA-Z]{4}": (
         "is an ONNX model, not a TensorFlow graph; pass the graph that it was converted from"
     ),
-    # 64-bit hashes, any of which may be absent.
-    rb"([\x08\x10\x18\x20\x28][\x80-\xff]{5,9}[\x01-\x7f]){2}": (
+    # 64-bit hashes in any order, perhaps after a version or a UUID.
+    rb"(\x32\x02\x08.|\x3a.[-\w]+?)*([\x08\x10\x18\x20\x28][\x80-\xff]{5,9}[\x01-\x7f]){2}": (
         "is a SavedModel's fingerprint.pb, which holds no graph; pass the SavedModel's folder"
     ),
     rb"\n.{1,4}\x04root": "is a SavedModel's keras_metadata.pb; pass the SavedModel's folder",

@@ -10,9 +10,9 @@ from google.protobuf import text_encoding
 
 from graphopt.files.errors import ReadError
 from graphopt.files.forms import model_file
-from graphopt.files.text_parsing import read_text
+from graphopt.files.text_parsing import STRING_OR_COMMENT, read_text
 
-_TOKEN = re.compile(r"""#[^\n]*|"(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?|[\w.+-]+|[{}<>\n\0]""")
+_TOKEN = re.compile(STRING_OR_COMMENT + r"|[\w.+-]+|[{}<>\n]")
 
 
 @dataclass
@@ -55,7 +55,8 @@ def node_lines(
 def _enclosing(block: _Block) -> dict[str, _Block]:
     found = {}
     while block.parent:
-        block = found[block.parent.kind] = block.parent
+        block = block.parent
+        found[block.kind] = block
     return found
 
 

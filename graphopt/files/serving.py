@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from graphopt.files.references import MAIN_OP_COLLECTION, tensor_ref
 from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder
+from graphopt.ir.control_flow import MERGES, SWITCHES
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import TensorRef
+from graphopt.ir.node import Node, TensorRef
 from graphopt.schema import pb
 
+VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")  # prefixes of op names
 _CHECKPOINT_OPS = ("MergeV2Checkpoints", "RestoreV2", "Save", "SaveSlices", "SaveV2")
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
@@ -76,23 +78,24 @@ def update_input_shapes(meta_graph: pb.MetaGraphDef, graph: Graph) -> None:
 
 
 def _ends(graph: Graph) -> list[TensorRef]:
-    """The outputs of nodes that nothing reads, but for unused inputs, state and what changes it."""
+    """The tensors that a caller would want: the plain values of nodes that nothing reads."""
     ends = []
     for node in graph:
-        if graph.consumers(node.name) or node.op.startswith("Placeholder"):
+        if graph.consumers(node.name) or _is_housekeeping(graph, node):
             continue
         outputs = (pb.DT_INVALID,) if node.output_dtypes is None else node.output_dtypes
-        for port, dtype in enumerate(outputs):
+        for port, dtype in enumerate(outputs[:1] if node.op in MERGES else outputs):
             if not dtypes.is_ref(dtype) and dtype not in (pb.DT_RESOURCE, pb.DT_VARIANT):
                 ends.append(TensorRef(node.name, port))
-    # What reads or writes checkpoints is not for callers.
-    return [
-        end for end in ends if not any(graph[name].op in _CHECKPOINT_OPS for name in _sources(graph, end))
-    ]
+    return ends
 
 
-def _sources(graph: Graph, tensor: TensorRef) -> list[str]:
-    return [name for name in graph[tensor.node].producers if name in graph]
+def _is_housekeeping(graph: Graph, node: Node) -> bool:
+    """An unused input, or what TensorFlow adds to each variable, checkpoint and branch."""
+    if node.op in ("Identity", "ReadVariableOp"):
+        sources = {graph[name].op for name in node.producers if name in graph}
+        return not sources.isdisjoint((*VARIABLE_OPS, *_CHECKPOINT_OPS, *SWITCHES))
+    return node.op.startswith("Placeholder") or node.op in ("IsVariableInitialized", "VarIsInitializedOp")
 
 
 def _declared_shape(graph: Graph, name: str) -> pb.TensorShapeProto:

@@ -19,6 +19,10 @@ _ROOT_FIELD = re.compile(rf"^[ \t]*({'|'.join(_FORM_OF_FIELD)})\s*[:{{<]", re.MU
 _GRAPH_FIELD = re.compile(r"\b(op\s*:\s*[\"']|meta_info_def\b|graph_def\b)")
 _LONGEST_CAUSE = 160
 
+STRING_OR_COMMENT = r"""#[^\n]*|"(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
+_LONG_LINE = 1 << 16
+_RUN_OF_ESCAPES = re.compile(r"(?:[^\\]*+\\.?){1,4096}+[^\\]*+|[^\\]++")
+
 
 def read_text(path: Path, file: BinaryIO) -> str:
     """A file's text, without a byte order mark and with any line ending as a newline."""
@@ -40,7 +44,9 @@ def parse_text(path: Path, file: BinaryIO) -> tuple[Root, Form]:
     form = _FORM_OF_FIELD[first[1]] if first else Form.GRAPH_TEXT
     message = form.root()
     try:
-        text_format.Parse(text, message, descriptor_pool=message.DESCRIPTOR.file.pool)
+        text_format.ParseLines(
+            map(_split_long_strings, text.split("\n")), message, descriptor_pool=message.DESCRIPTOR.file.pool
+        )
         if "[type.googleapis.com/" in text:
             _repack_payloads(message)
         # Text has no limit on depth, but whatever reads the binary form has.
@@ -57,6 +63,16 @@ def parse_text(path: Path, file: BinaryIO) -> tuple[Root, Form]:
     if not first and not message.ListFields():
         raise ReadError(path, "is empty but for comments")
     return message, form
+
+
+def _split_long_strings(line: str) -> str:
+    """Spell a weight as adjacent strings: the parser takes some 300 bytes per escape in a single one."""
+
+    def split(match: re.Match[str]) -> str:
+        quote = match[0][0]
+        return f"{quote} {quote}".join(_RUN_OF_ESCAPES.findall(match[0]))
+
+    return line if len(line) < _LONG_LINE else re.sub(STRING_OR_COMMENT, split, line)
 
 
 def _describe(error: text_format.ParseError, text: str) -> str:

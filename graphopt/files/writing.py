@@ -17,8 +17,6 @@ from graphopt.files.forms import MODEL_FILES, Form, Origin, form_of, model_file
 from graphopt.ir.graph import Graph
 from graphopt.schema import pb
 
-_VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
-
 
 class Saved(NamedTuple):
     """What `save` did."""
@@ -42,7 +40,9 @@ def save(
     notes: list[str] = []
     content = _content(graph, file, form, inputs, outputs, notes)
     if form.root is pb.SavedModel and file.name in MODEL_FILES:
-        size, folder_notes = folders.write_saved_model(file, content, _container(graph))
+        size, folder_notes = folders.write_saved_model(
+            file, content, _container(graph), named_folder=file != Path(path)
+        )
         return Saved(size, (*notes, *folder_notes))
     size = atomic.write_file(file, content)
     return Saved(size, tuple(notes))
@@ -129,6 +129,7 @@ def _losses_of_form(graph: Graph, container: MetaGraph | None, form: Form) -> It
             "signatures": proto.signature_def,
             "collections": proto.collection_def,
             "saver": proto.HasField("saver_def"),
+            "list of assets": proto.asset_file_def,
             "object graph": proto.HasField("object_graph_def"),
             "tags": container.tags,
         }
@@ -139,5 +140,9 @@ def _losses_of_form(graph: Graph, container: MetaGraph | None, form: Form) -> It
     if container and lost:
         yield f"A {form.root.__name__} has no place for the {container.kind}'s {', '.join(lost)}."
     has_checkpoint = any(name.startswith("variables") for name in companions)
-    if form.root is pb.SavedModel and not has_checkpoint and any(node.op in _VARIABLE_OPS for node in graph):
+    if (
+        form.root is pb.SavedModel
+        and not has_checkpoint
+        and any(node.op in serving.VARIABLE_OPS for node in graph)
+    ):
         yield "The graph has variables but came without their values, so variables/ is missing."

@@ -1,0 +1,54 @@
+# Each target installs what it needs into .venv, so a fresh clone needs only Python 3.11+ and make.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+
+.PHONY: help demo test test-fast lint format schema op-table samples clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-12s %s\n", $$1, $$2}'
+
+demo: $(VENV)/.base ## Fold a sample graph into build/
+	@mkdir -p build
+	$(BIN)/graphopt fold sample_graphs/convnet.pb build/convnet.pb --outputs probabilities --set is_training=false
+
+test: $(VENV)/.test $(VENV)/.oracle $(VENV)/.dev ## Run every test, with TensorFlow as the oracle
+	$(PYTEST) --require-tensorflow $(ARGS)
+
+test-fast: $(VENV)/.test ## Run the tests that need no TensorFlow
+	$(PYTEST) -m "not tensorflow" $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, formatting and types
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: $(VENV)/.dev ## Format the code
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+schema: $(VENV)/.dev ## Compile protos/ into graphopt/schema/
+	$(BIN)/python scripts/build_schema.py
+
+op-table: $(VENV)/.oracle ## Rebuild the op signatures from TensorFlow's registry
+	$(BIN)/python scripts/build_op_table.py
+
+samples: $(VENV)/.oracle ## Rebuild sample_graphs/
+	$(BIN)/python scripts/build_samples.py
+
+clean: ## Remove the virtual environment and what the targets built
+	rm -rf .venv build dist graphopt.egg-info
+
+$(VENV)/.base: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+# One stamp per extra of pyproject.toml.
+$(VENV)/.test $(VENV)/.oracle $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+# Two pips must not write to one environment at once.
+.NOTPARALLEL:
