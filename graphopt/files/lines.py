@@ -34,6 +34,8 @@ def node_lines(
     A repeated name gets its first line. `tags` picks among a SavedModel's MetaGraphs.
     """
     file = model_file(Path(path)) or Path(path)
+    if not os.path.isfile(file):  # a pipe cannot be read a second time
+        return {}
     try:
         with file.open("rb") as stream:
             if b"\x12" in stream.peek():  # the tag of a node's op

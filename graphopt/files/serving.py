@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphopt.files.references import MAIN_OP_COLLECTION, tensor_ref
 from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder
-from graphopt.ir.control_flow import MERGES, SWITCHES
+from graphopt.ir.control_flow import MERGES, PLACEHOLDERS, SWITCHES
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.schema import pb
@@ -26,7 +26,7 @@ def add_signature(
         return "The graph has no output to serve, so it got no signature."
     fed = {graph.tensor(name) for name in inputs}
     needed = graph.ancestors((tensor.node for tensor in fetched if tensor not in fed), fed)
-    fed |= {TensorRef(name) for name in needed if graph[name].op in ("Placeholder", "PlaceholderV2")}
+    fed |= {TensorRef(name) for name in needed if graph[name].op in PLACEHOLDERS}
     signature = meta_graph.signature_def["serving_default"]
     signature.method_name = "tensorflow/serving/predict"
     for infos, tensors in ((signature.inputs, fed), (signature.outputs, fetched)):

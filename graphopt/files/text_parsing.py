@@ -44,9 +44,8 @@ def parse_text(path: Path, file: BinaryIO) -> tuple[Root, Form]:
     form = _FORM_OF_FIELD[first[1]] if first else Form.GRAPH_TEXT
     message = form.root()
     try:
-        text_format.ParseLines(
-            map(_split_long_strings, text.split("\n")), message, descriptor_pool=message.DESCRIPTOR.file.pool
-        )
+        lines, pool = map(_split_long_strings, text.split("\n")), message.DESCRIPTOR.file.pool
+        text_format.ParseLines(lines, message, descriptor_pool=pool)  # type: ignore[attr-defined]
         if "[type.googleapis.com/" in text:
             _repack_payloads(message)
         # Text has no limit on depth, but whatever reads the binary form has.

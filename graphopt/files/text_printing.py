@@ -20,6 +20,7 @@ from graphopt.schema import pb
 
 _ESCAPES = {byte: chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}" for byte in range(256)}
 _ESCAPES |= str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t", '"': r"\"", "'": r"\'", "\\": r"\\"})
+_FLOAT_MAX = 3.4028234663852886e38  # some parsers turn anything above it into infinity
 _SLICE_BYTES = 1 << 20
 _MAX_EXPANDED_BYTES = 1 << 20  # how far a repeated last value is written out to keep a NaN's payload
 
@@ -87,7 +88,7 @@ def _number(field: FieldDescriptor, value: float) -> str:
         # The fewest digits that survive the parsers' way, which is to a double and then to a float.
         for digits in (6, 7, 8, 9):
             short = float(f"{value:.{digits}g}")
-            if struct.unpack("f", struct.pack("f", short))[0] == value:
+            if abs(short) <= _FLOAT_MAX and struct.unpack("f", struct.pack("f", short))[0] == value:
                 return repr(short)
     return repr(value)
 

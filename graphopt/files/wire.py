@@ -5,6 +5,8 @@ from typing import BinaryIO, NamedTuple
 
 from google.protobuf.message import Message
 
+from graphopt.ir.graph_def import varint
+
 MAX_BYTES = 2**31 - 1  # protobuf's limit on one message
 MAX_DEPTH = 100  # protobuf's limit on messages within messages
 BLOCK_BYTES = 32 << 20  # the most that is parsed at once, unless a single node is larger
@@ -28,13 +30,7 @@ class Field(NamedTuple):
 
 def header(number: int, size: int) -> bytes:
     """What precedes `size` bytes of a sub-message in field `number`."""
-    encoded = bytearray()
-    for value in (number << 3 | _DELIMITED, size):
-        while value > 0x7F:
-            encoded.append(value & 0x7F | 0x80)
-            value >>= 7
-        encoded.append(value)
-    return bytes(encoded)
+    return varint(number << 3 | _DELIMITED) + varint(size)
 
 
 def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
@@ -42,14 +38,14 @@ def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
     while start < end:
         file.seek(start)
         head = file.read(_LONGEST_HEADER)
-        tag, used = _varint(head, 0)
+        tag, used = _read_varint(head, 0)
         number, kind = tag >> 3, tag & 7
         if number == 0 or kind not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
             return
         if kind == _DELIMITED:
-            size, used = _varint(head, used)
+            size, used = _read_varint(head, used)
         elif kind == _VARINT:
-            size = _varint(head, used)[1] - used
+            size = _read_varint(head, used)[1] - used
         else:
             size = 8 if kind == _FIXED64 else 4
         yield Field(number, kind == _DELIMITED, start, start + used, start + used + size)
@@ -85,7 +81,7 @@ def _divisible_part(message: Message, field: Field) -> Message | None:
     return part
 
 
-def _varint(data: bytes, start: int) -> tuple[int, int]:
+def _read_varint(data: bytes, start: int) -> tuple[int, int]:
     """The number at `start` and the offset after it, which is past the data if it is cut short."""
     value = 0
     for index, byte in enumerate(data[start:]):

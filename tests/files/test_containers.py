@@ -21,7 +21,7 @@ def write(tmp_path, meta_graph, names="abc"):
 
 
 def collection(key, message):
-    return {"collection_def": {key: {"bytes_list": {"value": [message.SerializeToString()]}}}}
+    return {"collection_def": {key: pb.CollectionDef(bytes_list={"value": [message.SerializeToString()]})}}
 
 
 def packed(message):
@@ -30,8 +30,13 @@ def packed(message):
     return {"collection_def": {"packed": value}}
 
 
+def node_list(key, name):
+    return {"collection_def": {key: pb.CollectionDef(node_list={"value": [name]})}}
+
+
 def signature(name="s", **parts):
-    return {"signature_def": {name: parts}}
+    infos = {side: {key: pb.TensorInfo(**info) for key, info in parts[side].items()} for side in parts}
+    return {"signature_def": {name: pb.SignatureDef(**infos)}}
 
 
 def prune(graph, roots):
@@ -44,8 +49,8 @@ def prune(graph, roots):
 A = {"name": "a:0"}
 # Each refers to node `a`: whether a loader needs it, feeds it, and runs it.
 REFERENCES = {
-    "node list": ({"collection_def": {"k": {"node_list": {"value": ["a:0"]}}}}, "needs"),
-    "main op": ({"collection_def": {"saved_model_main_op": {"node_list": {"value": ["a"]}}}}, "needs runs"),
+    "node list": (node_list("k", "a:0"), "needs"),
+    "main op": (node_list("saved_model_main_op", "a"), "needs runs"),
     "init signature": (signature("__saved_model_init_op", outputs={"k": {"name": "a"}}), "needs runs"),
     "train signature": (signature("__saved_model_train_op", outputs={"k": {"name": "a"}}), "needs"),
     "variable": (collection("local_variables", pb.VariableDef(initial_value_name="a:0")), "needs"),
@@ -95,7 +100,8 @@ def test_a_function_of_the_object_graph_must_stay(tmp_path):
 
 
 def test_signatures_follow_pinned_and_reshaped_inputs(tmp_path):
-    parts = signature(inputs={"x": A, "y": {"name": "b:0"}}, defaults={"x": {}})
+    parts = signature(inputs={"x": A, "y": {"name": "b:0"}})
+    parts["signature_def"]["s"].defaults["x"].dtype = pb.DT_FLOAT
     graph = write(tmp_path, pb.MetaGraphDef(graph_def={"versions": {"producer": 27}}, **parts))
     original, graph.container = graph.container, graph.container.without_inputs([TensorRef("a")])
     graph.remove("a")
@@ -103,7 +109,7 @@ def test_signatures_follow_pinned_and_reshaped_inputs(tmp_path):
     save(graph, tmp_path / "out.meta")
     written = load(tmp_path / "out.meta").container.proto.signature_def["s"]
     shape = {"dim": [{"size": 1}, {"size": 3}]}
-    assert written == pb.SignatureDef(inputs={"y": {"name": "b:0", "tensor_shape": shape}})
+    assert written == pb.SignatureDef(inputs={"y": pb.TensorInfo(name="b:0", tensor_shape=shape)})
     assert list(original.signatures["s"].inputs) == ["x", "y"]
 
 

@@ -22,7 +22,7 @@ UNKNOWN = b"\x98\x06\x07"  # field 99, the number 7
 
 def constant(tensor):
     return Graph.from_proto(
-        pb.GraphDef(node=[{"name": "c", "op": "Const", "attr": {"value": {"tensor": tensor}}}])
+        pb.GraphDef(node=[{"name": "c", "op": "Const", "attr": {"value": pb.AttrValue(tensor=tensor)}}])
     )
 
 
@@ -146,7 +146,7 @@ def test_text_keeps_long_content(tmp_path):
 
 
 def test_text_has_one_spelling(tmp_path):
-    attrs = {"b": {"list": {"f": [0.1, 1e20, 3], "type": [1, 77]}}, "a": {"b": False}}
+    attrs = {"b": pb.AttrValue(list={"f": [0.1, 1e20, 3], "type": [1, 77]}), "a": pb.AttrValue(b=False)}
     save(Graph.from_proto(pb.GraphDef(node=[{"name": 'é"', "op": "A", "attr": attrs}])), tmp_path / "a.pbtxt")
     assert " ".join((tmp_path / "a.pbtxt").read_text().split()) == (
         r'node { name: "\303\251\"" op: "A" attr { key: "a" value { b: false } } '
