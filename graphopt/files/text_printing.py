@@ -47,7 +47,10 @@ def _print(message: Message, indent: str, losses: Counter[str]) -> Iterator[str]
     for field, value in message.ListFields():
         if isinstance(value, Mapping):
             entry_class = value.GetEntryClass()  # type: ignore[attr-defined]
-            for key in sorted(value):
+            keys = [key for key in value if not isinstance(key, bytes)]  # only debug info lets them in
+            if len(keys) < len(value):
+                losses[f"an entry of {field.name} whose key is not UTF-8"] += len(value) - len(keys)
+            for key in sorted(keys):
                 yield f"{indent}{field.name} {{\n"
                 for part, item in zip(entry_class.DESCRIPTOR.fields, (key, value[key]), strict=True):
                     yield from _print_field(part, item, indent + "  ", losses)

@@ -139,6 +139,13 @@ def test_text_reports_a_nan_payload_that_it_cannot_keep(tmp_path):
     assert "payload of a NaN in TensorProto.float_val" in note
 
 
+def test_text_reports_a_damaged_debug_info_key(tmp_path):
+    graph_def = pb.GraphDef(versions={"producer": 27})
+    graph_def.debug_info.MergeFromString(b"\x12\x05\x0a\x01\xff\x12\x00")
+    _, [note] = through_text(Graph.from_proto(graph_def), tmp_path)
+    assert "key is not UTF-8" in note
+
+
 def test_text_keeps_long_content(tmp_path):
     content = bytes(np.random.default_rng(0).choice(list(b"\\\"'#\n01x\0\xff"), 100_000).tolist())
     proto, _ = through_text(constant({"tensor_content": content}), tmp_path)
