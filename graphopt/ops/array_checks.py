@@ -9,28 +9,12 @@ import numpy as np
 
 from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import Dim, Shape, format_shape
+from graphopt.ops.common import MAX_RANK, compact, is_inexact
 from graphopt.ops.known import Known
 from graphopt.ops.registry import OPS, Call, KernelError, ShapeError, Unsupported
 
-MAX_RANK = 32  # numpy 1's limit
 MAX_ELEMENTS = 2**58  # so that the size in bytes fits numpy's index type
 MAX_DENSE_ELEMENTS = 2**31
-
-
-def axis_index(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ShapeError(f"axis {axis} is out of range for {rank} dimensions")
-    return axis % rank
-
-
-def merge_shapes(a: Shape, b: Shape) -> Shape:
-    if a is None or a == b:
-        return b
-    if b is None:
-        return a
-    if len(a) != len(b) or any(x is not None and y is not None and x != y for x, y in zip(a, b, strict=True)):
-        raise ShapeError(f"shapes {format_shape(a)} and {format_shape(b)} differ")
-    return tuple([y if x is None else x for x, y in zip(a, b, strict=True)])
 
 
 def require_rank(tensor: Known, what: str, *ranks: int) -> None:
@@ -115,9 +99,7 @@ def require_rank_at_most(limit: int, call: Call, tensor: Array) -> None:
 
 def is_splat(x: Array) -> bool:
     """Whether `x` is one stored element standing for all."""
-    return x.size == 1 or (
-        x.size > 1 and not any(s for s, n in zip(x.strides, x.shape, strict=True) if n > 1)
-    )
+    return x.size == 1 or compact(x).size == 1
 
 
 def splat(x: Array, shape: tuple[int, ...]) -> Array:
@@ -137,3 +119,19 @@ def reshaped(x: Array, shape: tuple[int, ...]) -> Array:
             return splat(x, shape)
         require_storable(shape)
     return x.reshape(shape)
+
+
+def is_tiny(x: Array) -> bool:
+    """Whether `x` holds a number so near zero that it, or a sum with it, could be flushed to zero."""
+    if not is_inexact(x.dtype):
+        return False
+    if x.dtype.kind == "c":
+        return is_tiny(x.real) or is_tiny(x.imag)
+    size = np.abs(x.astype(np.float64))
+    return bool(((size > 0) & (size < (2.0**-960 if x.dtype == np.float64 else 2.0**-100))).any())
+
+
+def decline_tiny(x: Array) -> None:
+    """Raise Unsupported if `is_tiny`."""
+    if is_tiny(x):
+        raise Unsupported("a number is so near zero that TensorFlow may flush it")

@@ -12,9 +12,10 @@ from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
 from graphopt.ops.array_checks import (
     addressable,
+    decline_tiny,
     element_count,
     is_splat,
-    merge_shapes,
+    is_tiny,
     output_shape,
     require_rank,
     require_storable,
@@ -24,6 +25,7 @@ from graphopt.ops.array_checks import (
     validate,
     zero,
 )
+from graphopt.ops.common import merge_shapes
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, ShapeError, Unsupported, kernel, shape_rule
 
@@ -68,20 +70,15 @@ def _like(call: Call, x: Array) -> Array:
 def _range_length(start: Array, limit: Array, delta: Array) -> int | None:
     """None where TensorFlow's arithmetic overflows or flushes a number to zero."""
     first, last, step = start.item(), limit.item(), delta.item()
-    if start.dtype.kind not in "iu" and any(0 < abs(x) < _smallest_safe(start) for x in (first, last, step)):
+    if any(map(is_tiny, (start, limit, delta))):
         return None
     if step == 0 or not (first <= last if step > 0 else first >= last):
         raise ShapeError(f"steps of {step} do not lead from {first} to {last}")
     if start.dtype.kind in "iu":
         return -((first - last) // step)
     with np.errstate(all="ignore"):
-        steps = abs(((limit - start) / delta).item())
-    return math.ceil(steps) if steps == 0 or _smallest_safe(start) <= steps < 2**63 else None
-
-
-def _smallest_safe(like: Array) -> float:
-    """Sums and multiples of numbers this large are never denormal."""
-    return 2.0**-960 if like.dtype == np.float64 else 2.0**-100
+        steps = abs((limit - start) / delta)
+    return math.ceil(steps.item()) if steps.item() < 2**63 and not is_tiny(steps) else None
 
 
 @shape_rule("Range")
@@ -120,8 +117,7 @@ def _lin_space(call: Call, start: Array, stop: Array, count: Array) -> Array:
     if shape == (1,):
         return start.reshape(1)
     step = (stop - start) / np.array(shape[0] - 1).astype(start.dtype)
-    if any(0 < abs(x.item()) < _smallest_safe(start) for x in (start, stop, step)):
-        raise Unsupported("the numbers are next to zero")
+    decline_tiny(np.array([start, stop, step]))
     result: Array = start + step * np.arange(shape[0]).astype(start.dtype)
     result[0], result[-1] = start, stop
     return result

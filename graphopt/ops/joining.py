@@ -14,9 +14,7 @@ from graphopt.ir.shapes import Dim, Shape, format_shape
 from graphopt.ir.tensors import is_uniform
 from graphopt.ops.array_checks import (
     addressable,
-    axis_index,
     is_splat,
-    merge_shapes,
     output_shape,
     require_storable,
     single_int,
@@ -24,6 +22,7 @@ from graphopt.ops.array_checks import (
     validate,
     with_dim,
 )
+from graphopt.ops.common import compact, merge_shapes, normalize_axis
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
@@ -49,7 +48,7 @@ def _pack_shape(node: Node, *parts: Known) -> Shape:
     shape = reduce(merge_shapes, [part.shape for part in parts])
     if shape is None:
         return None
-    axis = axis_index(node.attr("axis"), len(shape) + 1)
+    axis = normalize_axis(node.attr("axis"), len(shape) + 1)
     return (*shape[:axis], len(parts), *shape[axis:])
 
 
@@ -66,7 +65,7 @@ def _unpack_shape(node: Node, x: Known) -> list[Shape]:
     count: int = node.attr("num")
     if x.shape is None:
         return [None] * count
-    axis = axis_index(node.attr("axis"), len(x.shape))
+    axis = normalize_axis(node.attr("axis"), len(x.shape))
     if x.shape[axis] not in (None, count):
         raise ShapeError(f"axis {axis} of shape {format_shape(x.shape)} does not have size {count}")
     return [x.shape[:axis] + x.shape[axis + 1 :]] * count
@@ -91,7 +90,7 @@ def _concat_shape(node: Node, *inputs: Known) -> Shape:
         raise ShapeError("the parts differ in rank")
     if index is None:
         return (None,) * max(rank, 1)
-    index = axis_index(index, rank)
+    index = normalize_axis(index, rank)
     sizes = [shape[index] for shape in shapes]
     total = None if None in sizes or len(shapes) < len(parts) else sum(filter(None, sizes))
     try:
@@ -125,7 +124,7 @@ def _split_shape(node: Node, axis: Known, x: Known) -> list[Shape]:
     index = single_int(axis, "the axis", 0)
     if x.shape is None or index is None:
         return [None if x.shape is None else (None,) * len(x.shape)] * count
-    index = axis_index(index, len(x.shape))
+    index = normalize_axis(index, len(x.shape))
     size = x.shape[index]
     if size is not None and size % count:
         raise ShapeError(f"axis {index} of shape {format_shape(x.shape)} does not divide into {count} parts")
@@ -145,7 +144,7 @@ def _split_v_shape(node: Node, x: Known, sizes: Known, axis: Known) -> list[Shap
     index = single_int(axis, "the axis")
     if x.shape is None or index is None:
         return [None if x.shape is None else (None,) * len(x.shape)] * count
-    index = axis_index(index, len(x.shape))
+    index = normalize_axis(index, len(x.shape))
     if count == 1:  # the size is not even looked at
         return [x.shape]
     asked: Sequence[Dim] = (sizes.ints() or [None] * count) if sizes.value is None else sizes.value.tolist()
@@ -185,7 +184,7 @@ def _dynamic_stitch_shape(node: Node, *inputs: Known) -> Shape:
         if (value := index.value) is None:
             return (None, *row)
         if value.size:
-            last = max(last, int(value[tuple(slice(None if step else 1) for step in value.strides)].max()))
+            last = max(last, int(compact(value).max()))
     return (last + 1, *row)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
-from graphopt.ops.array_checks import merge_shapes, require_storable, validate
+from graphopt.ops.array_checks import require_storable, validate
+from graphopt.ops.common import merge_shapes
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, kernel, shape_rule
 

@@ -10,10 +10,8 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
 from graphopt.ops.array_checks import (
-    axis_index,
     element_count,
     is_splat,
-    merge_shapes,
     output_shape,
     require_rank,
     require_rank_at_most,
@@ -23,6 +21,7 @@ from graphopt.ops.array_checks import (
     validate,
     with_dim,
 )
+from graphopt.ops.common import merge_shapes, normalize_axis
 from graphopt.ops.known import MAX_PARTIAL_SIZE, Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
@@ -63,7 +62,7 @@ def _expand_dims_shape(node: Node, x: Known, axis: Known) -> Shape:
         return None
     if index is None:
         return (None,) * (len(x.shape) + 1)
-    index = axis_index(index, len(x.shape) + 1)
+    index = normalize_axis(index, len(x.shape) + 1)
     return (*x.shape[:index], 1, *x.shape[index:])
 
 
@@ -71,7 +70,7 @@ def _expand_dims_shape(node: Node, x: Known, axis: Known) -> Shape:
 def _squeeze_shape(node: Node, x: Known) -> Shape:
     if x.shape is None:
         return None
-    axes = {axis_index(axis, len(x.shape)) for axis in node.attr("squeeze_dims")}
+    axes = {normalize_axis(axis, len(x.shape)) for axis in node.attr("squeeze_dims")}
     if not axes:
         return None if None in x.shape else tuple([dim for dim in x.shape if dim != 1])
     if any(x.shape[axis] not in (1, None) for axis in axes):
@@ -91,7 +90,7 @@ def _transpose_shape(node: Node, x: Known, perm: Known) -> Shape:
     if order is None:
         return None if x.shape is None else (None,) * len(x.shape)
     shape = (None,) * len(order) if x.shape is None else x.shape
-    axes = [axis_index(axis, len(shape)) for axis in order if axis is not None]
+    axes = [normalize_axis(axis, len(shape)) for axis in order if axis is not None]
     if len(order) != len(shape) or len(set(axes)) < len(axes):
         raise ShapeError(f"{format_shape(order)} is no permutation of {len(shape)} axes")
     return tuple([None if axis is None else shape[axis] for axis in order])
@@ -130,7 +129,7 @@ def _reverse(call: Call, x: Array, flags: Array) -> Array:
 def _reverse_v2_shape(node: Node, x: Known, axes: Known) -> Shape:
     if x.shape and element_count(x.shape):  # scalars and empty tensors pass unchecked
         require_rank(axes, "the axes", 1)
-        indices = [axis_index(axis, len(x.shape)) for axis in axes.ints() or () if axis is not None]
+        indices = [normalize_axis(axis, len(x.shape)) for axis in axes.ints() or () if axis is not None]
         if len(set(indices)) < len(indices):
             raise ShapeError("an axis is given twice")
     return x.shape
@@ -184,7 +183,7 @@ def _roll_shape(node: Node, x: Known, shifts: Known, axes: Known) -> Shape:
     if x.shape is not None:
         for axis in axes.ints() or ():
             if axis is not None:
-                axis_index(axis, len(x.shape))
+                normalize_axis(axis, len(x.shape))
     return x.shape
 
 

@@ -12,17 +12,15 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape
 from graphopt.ops.array_checks import (
-    MAX_RANK,
-    axis_index,
     element_count,
-    merge_shapes,
     require_rank,
     require_storable,
     single_int,
     validate,
 )
+from graphopt.ops.common import MAX_RANK, merge_shapes, normalize_axis
 from graphopt.ops.known import Known
-from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
+from graphopt.ops.registry import Call, KernelError, Unsupported, kernel, shape_rule
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -122,10 +120,7 @@ def _concat_offset_shape(node: Node, axis: Known, *shapes: Known) -> list[Shape]
 def _concat_offset(call: Call, axis: Array, *shapes: Array) -> list[Array]:
     validate(call, axis, *shapes)
     require_storable((len(shapes), shapes[0].size))
-    try:
-        index = axis_index(int(axis), shapes[0].size)
-    except ShapeError as error:
-        raise KernelError(str(error)) from None
+    index = normalize_axis(int(axis), shapes[0].size, KernelError)
     table = np.stack(shapes)
     others = np.delete(table, index, 1)
     if (others != others[0]).any():

@@ -11,7 +11,6 @@ from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, format_shape
 from graphopt.ops.array_checks import (
     addressable,
-    merge_shapes,
     output_shape,
     require_rank,
     require_rank_at_most,
@@ -19,6 +18,7 @@ from graphopt.ops.array_checks import (
     shape_argument,
     zero,
 )
+from graphopt.ops.common import merge_shapes
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
