@@ -57,7 +57,7 @@ def encoded_size(
 
 def destination(graph: Graph, path: str | os.PathLike[str]) -> tuple[Path, Form]:
     """The file that `save` would put the graph in, and its form."""
-    origin, path_given = getattr(graph, "origin", None), Path(path)
+    origin, path_given = graph.origin, Path(path)
     if isinstance(origin, Origin):
         if os.path.realpath(path) == os.path.realpath(origin.path) and os.path.isfile(path):
             return path_given, origin.form
