@@ -1,0 +1,61 @@
+"""Optimise and check TensorFlow graph files without TensorFlow.
+
+The names here are the public API; every submodule is private. They are imported on first use, so
+that `graphopt --help` does not wait for numpy.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphopt.errors import (
+        Diagnostic,
+        FailedPreconditionError,
+        FileError,
+        GraphoptError,
+        InternalError,
+        InvalidArgumentError,
+        InvalidGraphError,
+    )
+    from graphopt.files.reading import load
+    from graphopt.files.writing import save
+    from graphopt.ir.builder import NodeBuilder
+    from graphopt.ir.graph import Graph
+    from graphopt.ir.node import Node, TensorRef
+    from graphopt.passes.fold import fold
+    from graphopt.passes.names import FoldedTensor
+    from graphopt.passes.outcome import Report
+
+_HOMES = {
+    "Diagnostic": "errors",
+    "FailedPreconditionError": "errors",
+    "FileError": "errors",
+    "FoldedTensor": "passes.names",
+    "Graph": "ir.graph",
+    "GraphoptError": "errors",
+    "InternalError": "errors",
+    "InvalidArgumentError": "errors",
+    "InvalidGraphError": "errors",
+    "Node": "ir.node",
+    "NodeBuilder": "ir.builder",
+    "Report": "passes.outcome",
+    "TensorRef": "ir.node",
+    "fold": "passes.fold",
+    "load": "files.reading",
+    "save": "files.writing",
+}
+__all__ = [
+    "Diagnostic", "FailedPreconditionError", "FileError", "FoldedTensor", "Graph", "GraphoptError",
+    "InternalError", "InvalidArgumentError", "InvalidGraphError", "Node", "NodeBuilder", "Report",
+    "TensorRef", "fold", "load", "save",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graphopt' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"graphopt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

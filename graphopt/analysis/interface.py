@@ -1,0 +1,103 @@
+"""A graph's inputs and outputs, where the user has not named them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from graphopt.ir import dtypes
+from graphopt.ir.control_flow import PLACEHOLDERS, SWITCHES
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.shapes import Shape
+
+INPUT_OPS = PLACEHOLDERS | {"PlaceholderWithDefault"}
+_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+_TRAINING_WORDS = ("train", "learning_phase", "phase")
+
+
+class Outputs(NamedTuple):
+    """The outputs in use. A node with no tensors, such as an initialiser, is given as port 0."""
+
+    tensors: tuple[TensorRef, ...]
+    source: str
+    """`option`, `signatures` or `unconsumed nodes`."""
+
+    @property
+    def are_inferred(self) -> bool:
+        """Whether they are a guess rather than anyone's choice."""
+        return self.source == "unconsumed nodes"
+
+
+def find_outputs(graph: Graph, named: Iterable[str] = ()) -> Outputs:
+    """The `named` outputs, checked; else those of the signatures; else every node without consumers."""
+    if names := as_names(named):
+        return Outputs(tuple(dict.fromkeys(_resolve_output(graph, name) for name in names)), "option")
+    signatures = graph.container.signatures.values() if graph.container else ()
+    if tensors := {
+        ref for signature in signatures for ref in signature.outputs.values() if ref.node in graph
+    }:
+        return Outputs(tuple(sorted(tensors)), "signatures")
+    consumed = {name for node in graph for name in node.producers}
+    return Outputs(
+        tuple(TensorRef(name) for name in sorted(graph.nodes.keys() - consumed)), "unconsumed nodes"
+    )
+
+
+def as_names(names: Iterable[str] | None) -> list[str]:
+    """A list of names, also from one bare string, which would otherwise be read letter by letter."""
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _resolve_output(graph: Graph, name: str) -> TensorRef:
+    return graph.tensor(name) if ":" in name else TensorRef(graph[name.removeprefix("^")].name)
+
+
+def signature_inputs(graph: Graph) -> set[TensorRef]:
+    """The tensors that callers of the signatures feed."""
+    signatures = graph.container.signatures.values() if graph.container else ()
+    return {ref for signature in signatures for ref in signature.inputs.values() if ref.node in graph}
+
+
+def find_inputs(
+    graph: Graph, outputs: Iterable[TensorRef], fed: Collection[TensorRef] = ()
+) -> list[TensorRef]:
+    """`fed`, and the placeholders that the outputs need beyond those, by name."""
+    needed = graph.ancestors([ref.node for ref in outputs if ref not in fed], fed)
+    return sorted({TensorRef(name) for name in needed if graph[name].op in INPUT_OPS}.union(fed))
+
+
+def declared_shape(graph: Graph, node: Node) -> Shape:
+    """The shape that a placeholder declares."""
+    shape = node.attr("shape", None)
+    if not isinstance(shape, tuple):
+        return None
+    old_file = graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+    return None if shape == () and node.op == "Placeholder" and old_file else shape
+
+
+def training_flags(graph: Graph) -> list[str]:
+    """Boolean inputs that are named like a training flag or choose between training and inference ops."""
+    return sorted(
+        node.name
+        for node in graph
+        if node.op in INPUT_OPS
+        and node.output_dtypes == (dtypes.BOOL,)
+        and not declared_shape(graph, node)
+        and graph.consumers(node.name)
+        and (any(word in node.name.lower() for word in _TRAINING_WORDS) or _guards_training(graph, node))
+    )
+
+
+def _guards_training(graph: Graph, flag: Node) -> bool:
+    seen, pending = {flag.name}, [flag]
+    while pending:
+        for consumer in graph.consumers(pending.pop().name):
+            scope = consumer.name.lower()
+            is_branch = consumer.op in SWITCHES or consumer.op in ("If", "StatelessIf")
+            if is_branch and any(word in scope for word in ("dropout", "batchnorm", "batch_norm")):
+                return True
+            if consumer.op in ("Identity", "Squeeze", "LogicalNot") and consumer.name not in seen:
+                seen.add(consumer.name)
+                pending.append(consumer)
+    return False

@@ -1,0 +1,63 @@
+"""Lookup tables and the nodes that fill them, on which no output depends by an edge."""
+
+from __future__ import annotations
+
+from graphopt.ir.function import called_functions
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node
+
+STATIC_TABLES = frozenset({"HashTable", "HashTableV2"})
+"""Tables that fail on lookup until they are initialised."""
+TABLES = STATIC_TABLES | {
+    f"Mutable{kind}{version}"
+    for kind in ("HashTable", "HashTableOfTensors", "DenseHashTable")
+    for version in ("", "V2")
+}
+_INITIALIZERS = frozenset({
+    "InitializeTable", "InitializeTableV2", "InitializeTableFromTextFile", "InitializeTableFromTextFileV2",
+    "InitializeTableFromDataset", "LookupTableImport", "LookupTableImportV2",
+})  # fmt: skip
+_RESTORES = frozenset({"Restore", "RestoreV2", "RestoreSlice"})
+
+
+def table_initializers(graph: Graph) -> dict[str, list[str]]:
+    """For each table node, the nodes that initialise it. Restoring from a checkpoint does not count."""
+    tables = sorted((node for node in graph if node.op in TABLES), key=lambda node: node.name)
+    if not tables:
+        return {}
+    filling = _functions_with(graph, _INITIALIZERS) - _functions_with(graph, _RESTORES)
+    by_resource: dict[tuple[str, str], set[str]] = {}
+    for table in tables:
+        found = by_resource.setdefault(_resource(table), set())
+        seen, pending = {table.name}, [table]
+        while pending:
+            for user in graph.consumers(pending.pop().name):
+                if user.op in ("Identity", "RefIdentity") and user.name not in seen:
+                    seen.add(user.name)
+                    pending.append(user)
+                elif user.op in _INITIALIZERS or filling.intersection(called_functions(user, graph)):
+                    if not any(name in graph and graph[name].op in _RESTORES for name in user.producers):
+                        found.add(user.name)
+    return {table.name: sorted(by_resource[_resource(table)]) for table in tables}
+
+
+def _resource(table: Node) -> tuple[str, str]:
+    """Table nodes with one shared name are one table."""
+    return str(table.attr("container", "")), str(table.attr("shared_name", "") or table.name)
+
+
+def _functions_with(graph: Graph, ops: frozenset[str]) -> set[str]:
+    """The functions that run one of `ops`, themselves or through a call."""
+    found = {
+        body.function_name for body in graph.bodies() if body.function_name and any(n.op in ops for n in body)
+    }
+    callers: dict[str, list[str]] = {}
+    for name, function in graph.functions.items() if found else ():
+        for callee in function.callees():
+            callers.setdefault(callee, []).append(name)
+    pending = list(found)
+    while pending:
+        new = set(callers.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found

@@ -1,0 +1,1 @@
+"""The graph in memory, and the one way to change it."""

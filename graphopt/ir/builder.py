@@ -1,0 +1,112 @@
+"""Making new nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from graphopt.ir import dtypes
+from graphopt.ir.dtypes import Array
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import COLOCATION_ATTR, COLOCATION_PREFIX, Node, TensorRef, store_attr
+from graphopt.ir.tensors import encode_tensor, is_uniform
+from graphopt.schema import pb
+from graphopt.schema.signatures import op_signature
+
+# Some runtimes read only tensors with every element stored, so a splat must save real space.
+SPLAT_ABOVE_BYTES = 16 * 1024
+
+
+class NodeBuilder:
+    """Describes a node step by step.
+
+    >>> NodeBuilder("y", "Neg").input("x").attr("T", "float32").colocate_with("x").add_to(graph)
+    """
+
+    def __init__(self, name: str, op: str) -> None:
+        self._proto = pb.NodeDef(name=name, op=op)
+        self._signature = op_signature(op)
+        self._inputs: list[TensorRef] = []
+        self._control_inputs: list[str] = []
+        self._colocation: set[bytes] = set()
+
+    def input(self, *tensors: str | TensorRef | Node) -> Self:
+        """Append data inputs. A node stands for its first output."""
+        for tensor in tensors:
+            self._inputs.append(tensor if isinstance(tensor, TensorRef) else TensorRef.parse(_name(tensor)))
+        return self
+
+    def control_input(self, *nodes: str | Node) -> Self:
+        """Append nodes that must run first."""
+        self._control_inputs += map(_name, nodes)
+        return self
+
+    def device(self, device: str) -> Self:
+        """Request a device."""
+        self._proto.device = device
+        return self
+
+    def attr(self, name: str, value: Any) -> Self:
+        """Set an attr from a Python value or an AttrValue.
+
+        `_class` replaces the colocation constraints, and also takes a serialized AttrValue.
+        """
+        store_attr(self._proto, self._signature, name, value)
+        if name == COLOCATION_ATTR:
+            self._colocation = set(self._proto.attr[name].list.s)
+            del self._proto.attr[name]
+        return self
+
+    def colocate_with(self, *nodes: str | Node) -> Self:
+        """Add to the colocation constraints."""
+        self._colocation.update((COLOCATION_PREFIX + _name(node)).encode() for node in nodes)
+        return self
+
+    def build(self) -> Node:
+        """The finished node, in no graph yet."""
+        proto = pb.NodeDef()
+        proto.CopyFrom(self._proto)
+        if self._colocation:
+            proto.attr[COLOCATION_ATTR].list.s.extend(sorted(self._colocation))
+        controls = tuple(dict.fromkeys(self._control_inputs))
+        return Node(proto.name, proto.op, tuple(self._inputs), controls, self._signature, proto, True)
+
+    def add_to(self, graph: Graph) -> Node:
+        """Finish the node and add it to `graph`."""
+        return graph.add(self.build())
+
+
+def _name(node: str | Node) -> str:
+    return node if isinstance(node, str) else node.name
+
+
+def make_const(
+    name: str,
+    value: Array,
+    dtype: int | None = None,
+    *,
+    control_inputs: Iterable[str] = (),
+    placed_like: Node | None = None,
+) -> Node:
+    """A Const with the device and colocation of `placed_like`. Quantised types need `dtype`."""
+    dtype = dtypes.from_numpy(value.dtype) if dtype is None else dtypes.base(dtype)
+    controls = tuple(control_inputs)
+    proto = pb.NodeDef(name=name, op="Const", input=["^" + control for control in controls])
+    proto.attr["dtype"].type = dtype  # type: ignore[assignment]
+    encode_tensor(value, dtype, proto.attr["value"].tensor, splat=is_stored_as_splat(value))
+    if placed_like is not None:
+        proto.device = placed_like.device
+        if entries := placed_like.colocation:
+            store_attr(proto, None, COLOCATION_ATTR, entries)
+    return Node(name, "Const", (), controls, op_signature("Const"), proto)
+
+
+def is_stored_as_splat(value: Array) -> bool:
+    """Whether `make_const` stores one element of `value` for all."""
+    return value.nbytes > SPLAT_ABOVE_BYTES and is_uniform(value)
+
+
+def make_identity(name: str, source: TensorRef, dtype: int, control_inputs: Iterable[str] = ()) -> Node:
+    """An Identity node that reads `source`."""
+    builder = NodeBuilder(name, "Identity").input(source).attr("T", dtypes.base(dtype))
+    return builder.control_input(*control_inputs).build()

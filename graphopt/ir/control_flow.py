@@ -1,0 +1,12 @@
+"""The ops that the executor treats specially, with their reference-typed twins."""
+
+SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+MERGES = frozenset({"Merge", "RefMerge", "_XlaMerge"})
+ENTERS = frozenset({"Enter", "RefEnter"})
+EXITS = frozenset({"Exit", "RefExit"})
+NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
+RECVS = frozenset({"_Recv", "_HostRecv", "Recv"})
+CONTROL_FLOW = SWITCHES | MERGES | ENTERS | EXITS | NEXT_ITERATIONS | {"LoopCond", "ControlTrigger"}
+
+PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+"""Inputs that must be fed. PlaceholderWithDefault need not be."""

@@ -1,0 +1,217 @@
+"""Library functions, whose bodies are Graphs.
+
+In a body, each argument is an `_Arg` node of the argument's name, each result is a `_Retval` node,
+and inputs are numbered ports as in any graph, so no pass has to know the `node:output:index` spelling.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from graphopt.errors import Diagnostic
+from graphopt.ir.attrs import FunctionRef, decode_attr
+from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node, TensorRef
+from graphopt.schema import pb
+from graphopt.schema.signatures import Argument, Signature, op_signature
+
+ARG, RETVAL = "_Arg", "_Retval"
+_RETVAL_PREFIX = "_retval/"  # not a legal name, so no real node has it
+
+
+class Function:
+    """A function of the library. Its signature is fixed; its body can be edited like any graph."""
+
+    def __init__(self, proto: pb.FunctionDef, owner: Graph) -> None:
+        self.name = proto.signature.name
+        self.signature = Signature(proto.signature)
+        self._proto = proto
+        self._owner = owner
+        # The outputs of an unknown op have no known order, so each gets the next free port.
+        self._custom_ports: dict[str, list[str]] = {}
+
+    @property
+    def arguments(self) -> list[str]:
+        """The `_Arg` nodes of the body, in order."""
+        return [argument.name for argument in self.signature.inputs]
+
+    @property
+    def results(self) -> list[str]:
+        """The `_Retval` nodes of the body, in order."""
+        return [_RETVAL_PREFIX + result.name for result in self.signature.outputs]
+
+    @property
+    def control_outputs(self) -> list[str]:
+        """Nodes of the body that every call must run."""
+        return sorted(set(self._proto.control_ret.values()))
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """The function's own attrs, such as `_noinline`."""
+        return {name: decode_attr(self._proto.attr[name]) for name in sorted(self._proto.attr)}
+
+    def ops(self) -> list[str]:
+        """The op of each node, arguments and results aside."""
+        if self.body is None:
+            return [proto.op for proto in self._proto.node_def]
+        return [node.op for node in self.body if node.op not in (ARG, RETVAL)]
+
+    def callees(self) -> set[str]:
+        """The names of the functions that the body refers to."""
+        nodes = self._unlinked_nodes() if self.body is None else self.body
+        return {name for node in nodes for name in called_functions(node, self._owner)}
+
+    @cached_property
+    def body(self) -> Graph | None:
+        """None for a generic function, whose types and arities depend on the caller. It is left as it is."""
+        if self.signature.attrs:
+            return None
+        body = self._owner._new_body(self.name)
+        defects: list[Diagnostic] = []
+        nodes = {a.name: _boundary(a.name, ARG, i, a) for i, a in enumerate(self.signature.inputs)}
+        spelled: dict[str, list[str]] = {}
+        for node, proto in zip(self._unlinked_nodes(), self._proto.node_def, strict=True):
+            if node.name in nodes:
+                defects.append(DUPLICATE_NAME.at(node.name, "is defined twice", function=self.name))
+            else:
+                nodes[node.name], spelled[node.name] = node, list(proto.input)
+        for index, (name, result) in enumerate(zip(self.results, self.signature.outputs, strict=True)):
+            nodes[name] = _boundary(name, RETVAL, index, result)
+            spelled[name] = [self._proto.ret.get(result.name, "")]
+        for name, texts in spelled.items():
+            nodes[name] = self._link(nodes[name], texts, nodes, defects)
+        for name in self.control_outputs:
+            if name not in nodes:
+                defects.append(
+                    MALFORMED_INPUT.at(None, f"has no control output '{name}'", function=self.name)
+                )
+        body._fill(nodes.values())
+        body.defects = tuple(defects)
+        return body
+
+    def copy_into(self, owner: Graph) -> Function:
+        """The same function, edits included, for a copy of its graph."""
+        return Function(self.to_proto() if "body" in self.__dict__ else self._proto, owner)
+
+    def to_proto(self) -> pb.FunctionDef:
+        """A copy as a FunctionDef, nodes in execution order. A malformed body is left as it was read."""
+        proto = pb.FunctionDef()
+        proto.CopyFrom(self._proto)
+        body = self.body
+        if (
+            body is None
+            or body.defects
+            or any(
+                body.dtype(ref) is None and not self._is_custom(ref) for node in body for ref in node.inputs
+            )
+        ):
+            return proto
+        del proto.node_def[:]
+        arguments, results = set(self.arguments), set(self.results)
+        for node in body.execution_order():
+            inputs = [ref.node if ref.node in arguments else self._spell(ref, body) for ref in node.inputs]
+            if node.name in results:
+                proto.ret[node.name.removeprefix(_RETVAL_PREFIX)] = inputs[0]
+            elif node.name not in arguments:
+                written = proto.node_def.add()
+                written.CopyFrom(node.to_proto())
+                written.input[:] = inputs + ["^" + name for name in node.control_inputs]
+        return proto
+
+    def _unlinked_nodes(self) -> Iterator[Node]:
+        for proto in self._proto.node_def:
+            yield Node(proto.name, proto.op, (), (), self._owner.signature(proto.op), proto)
+
+    def _link(self, node: Node, texts: list[str], nodes: dict[str, Node], defects: list[Diagnostic]) -> Node:
+        inputs: list[TensorRef] = []
+        controls: list[str] = []
+        for text in texts:
+            if text.startswith("^"):
+                controls.append(text[1:])
+            elif not controls and (refs := self._resolve(text, nodes)) is not None:
+                inputs += refs
+            else:
+                problem = (
+                    f"has the data input '{text}' after a control input"
+                    if controls
+                    else f"has the input '{text}', which names no output"
+                )
+                remedy = "Write an argument's name or 'node:output_name:index', and control inputs last."
+                defects.append(MALFORMED_INPUT.at(node.name, problem, function=self.name, remedy=remedy))
+        return node.rewired(inputs=inputs, control_inputs=controls)
+
+    def _resolve(self, text: str, nodes: dict[str, Node]) -> list[TensorRef] | None:
+        """The tensors behind `arg`, `node:output` (a whole list) or `node:output:index`."""
+        name, _, output = text.partition(":")
+        source = nodes.get(name)
+        if source is None:
+            return [TensorRef(name)] if name else None  # validation reports the missing node
+        if source.op == ARG:
+            return [TensorRef(name)] if output in ("", "0") else None
+        if not output:
+            return None
+        if source.signature is None:
+            ports = self._custom_ports.setdefault(name, [])
+            if output not in ports:
+                ports.append(output)
+            return [TensorRef(name, ports.index(output))]
+        output, colon, index = output.partition(":")
+        for argument, ports_of_argument in _port_ranges(source):
+            if argument == output:
+                if not colon:
+                    return [TensorRef(name, port) for port in ports_of_argument]
+                if (
+                    index.isascii()
+                    and index.isdigit()
+                    and len(index) < 10
+                    and int(index) < len(ports_of_argument)
+                ):
+                    return [TensorRef(name, ports_of_argument[int(index)])]
+        return None
+
+    def _is_custom(self, ref: TensorRef) -> bool:
+        return ref.port < len(self._custom_ports.get(ref.node, ()))
+
+    def _spell(self, ref: TensorRef, body: Graph) -> str:
+        for argument, ports in _port_ranges(body[ref.node]):
+            if ref.port in ports:
+                return f"{ref.node}:{argument}:{ref.port - ports.start}"
+        return f"{ref.node}:{self._custom_ports[ref.node][ref.port]}"
+
+
+def _port_ranges(node: Node) -> Iterator[tuple[str, range]]:
+    """Each output argument's name, and the ports that it covers."""
+    start = 0
+    for argument in node.signature.outputs if node.signature else ():
+        count = 1
+        if argument.number_attr:
+            count = node.attr(argument.number_attr, 0)
+        elif argument.type_list_attr:
+            count = len(node.argument_dtypes([argument]) or ())
+        stop = start + (count if isinstance(count, int) and 0 <= count < 2**31 else 0)
+        yield argument.name, range(start, stop)
+        start = stop
+
+
+def _boundary(name: str, op: str, index: int, argument: Argument) -> Node:
+    proto = pb.NodeDef(name=name, op=op)
+    proto.attr["T"].type = argument.dtype + (100 if argument.is_ref else 0)  # type: ignore[assignment]
+    proto.attr["index"].i = index
+    return Node(name, op, (), (), op_signature(op), proto)
+
+
+def called_functions(node: Node, graph: Graph) -> list[str]:
+    """The functions that `node` names, as its op or in an attr, whether or not the library has them."""
+    names = [node.op] if node.op in graph.functions else []
+    pending = [] if node.op == "Const" else [node.attr(name) for name in node.attr_names]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, FunctionRef):
+            names.append(value.name)
+            pending += value.attrs.values()
+        elif isinstance(value, tuple) and value and isinstance(value[0], FunctionRef):
+            pending += value
+    return names

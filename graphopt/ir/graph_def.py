@@ -1,0 +1,105 @@
+"""GraphDef to Graph and back. This module and `function` are the only ones to reach inside a Graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from graphopt.errors import Diagnostic, InvalidArgumentError
+from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
+from graphopt.ir.function import Function
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node, TensorRef
+from graphopt.schema import pb
+from graphopt.schema.signatures import Signature
+
+_NODE_TAG = b"\x0a"  # field 1, length-delimited
+
+
+def read_graph_def(graph_def: pb.GraphDef) -> Graph:
+    """A Graph made of the messages in `graph_def`, which is left empty."""
+    graph = Graph()
+    defects: list[Diagnostic] = []
+    for proto in graph_def.library.function:
+        name = proto.signature.name
+        if name not in graph.functions:
+            graph._functions[name] = Function(proto, graph)
+        elif graph.functions[name]._proto != proto:
+            remedy = "Remove or rename one of the two."
+            defects.append(
+                DUPLICATE_NAME.at(None, "has two different definitions", function=name, remedy=remedy)
+            )
+    graph._fill(_read_nodes(graph_def.node, graph.signature, defects))
+    graph.defects = tuple(defects)
+    # What remains, unknown fields included, is written back as it is. The nodes live on in the Graph.
+    graph_def.ClearField("node")
+    if graph_def.HasField("library"):
+        graph_def.library.ClearField("function")
+    graph._rest = graph_def
+    return graph
+
+
+def _read_nodes(
+    protos: Iterable[pb.NodeDef], signature: Callable[[str], Signature | None], defects: list[Diagnostic]
+) -> Iterable[Node]:
+    nodes: dict[str, Node] = {}
+    tensors: dict[str, TensorRef] = {}
+    ops: dict[str, tuple[str, Signature | None]] = {}
+    for proto in protos:
+        name, op = proto.name, proto.op
+        if name in nodes:
+            defects.append(
+                DUPLICATE_NAME.at(name, "is defined twice", remedy="Remove or rename one of the two.")
+            )
+            continue
+        inputs: list[TensorRef] = []
+        controls: list[str] = []
+        for text in proto.input:
+            ref = tensors.get(text)
+            if ref is None:
+                if text[:1] == "^" and ":" not in text:
+                    controls.append(text[1:])
+                    continue
+                try:
+                    ref = tensors[text] = TensorRef.parse(text)
+                except InvalidArgumentError:
+                    remedy = "Write it as 'node', 'node:1' or '^node'."
+                    defects.append(
+                        MALFORMED_INPUT.at(name, f"has the malformed input '{text}'", remedy=remedy)
+                    )
+                    continue
+            if controls:
+                message = f"has the data input '{text}' after a control input"
+                defects.append(MALFORMED_INPUT.at(name, message, remedy="List control inputs last."))
+            inputs.append(ref)
+        if op not in ops:
+            ops[op] = op, signature(op)
+        op, op_signature = ops[op]  # one string per op type, not per node
+        nodes[name] = Node(name, op, tuple(inputs), tuple(controls), op_signature, proto)
+    return nodes.values()
+
+
+def encode_graph_def(graph: Graph) -> Iterator[bytes]:
+    """The bytes of a deterministic serialization: nodes in execution order, functions by name."""
+    for node in graph.execution_order():
+        data = node.encode()
+        yield _NODE_TAG + varint(len(data))
+        yield data
+    rest = pb.GraphDef()
+    rest.CopyFrom(graph._rest)
+    for name in sorted(graph.functions):
+        rest.library.function.add().CopyFrom(graph.functions[name].to_proto())
+    removed = {change.name for change in graph.changes_since(0) if change.before is change.after}
+    for index, entry in reversed(list(enumerate(rest.library.gradient))):
+        if entry.function_name in removed:
+            del rest.library.gradient[index]
+    yield rest.SerializeToString(deterministic=True)
+
+
+def varint(number: int) -> bytes:
+    """A length as protobuf writes it."""
+    groups = bytearray()
+    while number > 0x7F:
+        groups.append(number & 0x7F | 0x80)
+        number >>= 7
+    groups.append(number)
+    return bytes(groups)

@@ -1,0 +1,48 @@
+"""Partly known shapes, and their protobuf form."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from graphopt.schema import pb
+
+Dim: TypeAlias = int | None
+Shape: TypeAlias = tuple[Dim, ...] | None
+"""None is an unknown rank; a None inside is an unknown dimension."""
+
+
+def decode_shape(proto: pb.TensorShapeProto) -> Shape:
+    """The shape that `proto` describes."""
+    if proto.unknown_rank:
+        return None
+    return tuple([size if (size := dim.size) >= 0 else None for dim in proto.dim])
+
+
+def encode_shape(shape: Shape, proto: pb.TensorShapeProto) -> None:
+    """Write `shape` into the empty message `proto`."""
+    proto.SetInParent()
+    if shape is None:
+        proto.unknown_rank = True
+    for size in shape or ():
+        proto.dim.add(size=-1 if size is None else size)
+
+
+def format_shape(shape: Shape) -> str:
+    """`[1,?,3]`, or `[...]` for an unknown rank."""
+    if shape is None:
+        return "[...]"
+    return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def are_compatible(a: Shape, b: Shape) -> bool:
+    """Whether one tensor could have both shapes."""
+    if a is None or b is None:
+        return True
+    return len(a) == len(b) and all(x is None or y is None or x == y for x, y in zip(a, b, strict=True))
+
+
+def common_shape(a: Shape, b: Shape) -> Shape:
+    """What is known of a tensor that has either shape."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return a if a == b else tuple([x if x == y else None for x, y in zip(a, b, strict=True)])

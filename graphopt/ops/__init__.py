@@ -1,0 +1,1 @@
+"""What each op is: its numpy kernel and its shape rule, by family."""

@@ -1,0 +1,56 @@
+"""Running one node's kernel or shape rule. Folding, shape inference and Session all come through here."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from graphopt import ops
+from graphopt.errors import InternalError
+from graphopt.ir import dtypes
+from graphopt.ir.dtypes import Array
+from graphopt.ir.node import Node
+from graphopt.ops.known import UNKNOWN, Known
+from graphopt.ops.registry import OPS, Call, KernelError, Op, Unsupported
+from graphopt.schema.signatures import has_cpu_kernel
+
+
+@cache
+def op_table() -> dict[str, Op]:
+    """Every op that has a kernel or a shape rule."""
+    for module in pkgutil.iter_modules(ops.__path__):
+        importlib.import_module(f"{ops.__name__}.{module.name}")
+    return OPS
+
+
+def run_kernel(node: Node, inputs: Sequence[Array], *, reproducible: bool) -> list[Array]:
+    """The outputs of a node that fits its signature. Raises KernelError or Unsupported.
+
+    Call it under `np.errstate(all="ignore")`: overflow and NaN are results, as in TensorFlow.
+    """
+    op = op_table().get(node.op)
+    if op is None or op.kernel is None:
+        raise Unsupported(f"graphopt has no kernel for {node.op}")
+    if not has_cpu_kernel(node.op, node.attr):
+        raise KernelError(f"TensorFlow has no CPU kernel for {node.op} with these types")
+    result = op.kernel(Call(node, reproducible), *inputs)
+    outputs = [np.asarray(output) for output in (result if isinstance(result, list) else [result])]
+    if [output.dtype for output in outputs] != [dtypes.to_numpy(dtype) for dtype in node.output_dtypes or ()]:
+        raise InternalError(
+            f"the {node.op} kernel gave node '{node.name}' outputs of the wrong number or type"
+        )
+    return outputs
+
+
+def infer_outputs(node: Node, inputs: Sequence[Known]) -> list[Known]:
+    """What the shape rule can tell about the outputs of a node that fits its signature. Raises ShapeError."""
+    op = op_table().get(node.op)
+    if op is None or op.shape_rule is None:
+        return [UNKNOWN] * len(node.output_dtypes or ())
+    result = op.shape_rule(node, *inputs)
+    results = result if isinstance(result, list) else [result]
+    return [item if isinstance(item, Known) else Known(item) for item in results]

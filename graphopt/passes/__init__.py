@@ -1,0 +1,1 @@
+"""Rewrites, one per file, and the pipeline that runs them."""

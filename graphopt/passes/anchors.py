@@ -1,0 +1,150 @@
+"""The control inputs that keep a replacement where the original ran.
+
+A node is in a branch or a loop only through its inputs. When a pass does away with those, the
+replacement needs control inputs that are live exactly when the original's inputs were.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from graphopt.analysis.interface import INPUT_OPS
+from graphopt.ir.builder import NodeBuilder, make_identity
+from graphopt.ir.changes import Patch
+from graphopt.ir.control_flow import CONTROL_FLOW, PLACEHOLDERS, RECVS, SWITCHES
+from graphopt.ir.node import Node, TensorRef
+from graphopt.ops.effects import has_side_effects
+from graphopt.passes.base import Scope
+
+_MAX_SHARED = 32  # more anchors than this are shared through one NoOp, or edges would grow quadratically
+
+
+class _Anchor(NamedTuple):
+    kind: Literal["node", "tensor", "relay", "unconditional"]
+    node: str
+    port: int = 0
+
+
+class Anchors:
+    """Finds control inputs for the `vanishing` nodes, and puts any helper nodes that takes in `patch`."""
+
+    def __init__(self, scope: Scope, vanishing: Collection[str], patch: Patch) -> None:
+        self._scope, self._graph, self._vanishing, self._patch = scope, scope.graph, vanishing, patch
+        self._helpers: dict[_Anchor, str] = {}
+        self.dropped: dict[str, set[str]] = {}
+        """For each node asked about, the producers that always run and so needed no edge."""
+        # Remembered where paths fork, so that no stretch of the graph is walked twice.
+        self._at_fork: dict[str, frozenset[_Anchor]] = {}
+        for node in self._graph.execution_order():
+            if node.name in vanishing and len(self._graph.consumers(node.name)) > 1:
+                self._at_fork[node.name] = self._collect(node)
+
+    def of(self, node: Node) -> list[str]:
+        """Control inputs, sorted, that stand for all of a vanishing node's inputs."""
+        anchors = self._at_fork[node.name] if node.name in self._at_fork else self._collect(node)
+        return self._names(anchors, node.name) if anchors else []
+
+    def _names(self, anchors: Iterable[_Anchor], asker: str) -> list[str]:
+        names: set[str] = set()
+        pending: list[tuple[str | None, Iterable[_Anchor]]] = [(None, anchors)]
+        while pending:
+            relay, members = pending.pop()
+            found = set()
+            for anchor in sorted(members):
+                if anchor.kind == "unconditional":
+                    self.dropped.setdefault(asker, set()).add(anchor.node)
+                    continue
+                if anchor.kind == "relay" and anchor not in self._helpers:
+                    self._helpers[anchor] = self._graph.unique_name(
+                        f"{anchor.node}/controls", self._patch.nodes
+                    )
+                    self._patch.put(NodeBuilder(self._helpers[anchor], "NoOp").build())  # reserves the name
+                    pending.append((self._helpers[anchor], self._at_fork[anchor.node]))
+                elif anchor.kind == "tensor" and anchor not in self._helpers:
+                    self._helpers[anchor] = self._pivot(TensorRef(anchor.node, anchor.port))
+                found.add(self._helpers.get(anchor, anchor.node))
+            if relay is None:
+                names = found
+            else:
+                self._patch.put(NodeBuilder(relay, "NoOp").control_input(*sorted(found)).build())
+        return sorted(names)
+
+    def _collect(self, start: Node) -> frozenset[_Anchor]:
+        found: set[_Anchor] = set()
+        seen, pending = {start.name}, [start]
+        while pending:
+            for item in self._direct(pending.pop()):
+                if isinstance(item, _Anchor):
+                    found.add(item)
+                elif (shared := self._at_fork.get(item.name)) is not None:
+                    found.update(shared if len(shared) <= _MAX_SHARED else [_Anchor("relay", item.name)])
+                elif item.name not in seen:
+                    seen.add(item.name)
+                    pending.append(item)
+        return frozenset(found)
+
+    def _direct(self, node: Node) -> Iterator[_Anchor | Node]:
+        """For each input, an anchor, or a node whose own inputs stand for it."""
+        graph = self._graph
+        for ref in node.inputs:
+            source = graph[ref.node]
+            if ref in self._scope.fed and source.op not in PLACEHOLDERS:
+                yield _Anchor("tensor", *ref)  # `^node` would run what the feed is there to skip
+            elif ref.node in self._vanishing or source.op == "Const":
+                yield source
+            elif source.op in SWITCHES or source.op in RECVS:
+                yield _Anchor("tensor", *ref)  # `^node` is live even when this output is dead
+            else:
+                yield _Anchor("unconditional" if ref.node in self._unconditional else "node", ref.node)
+        for name in node.control_inputs:
+            gone = name in self._vanishing and name not in self._scope.roots
+            yield graph[name] if gone else _Anchor("node", name)
+
+    def _pivot(self, tensor: TensorRef) -> str:
+        """An Identity of `tensor`, which is live exactly when the tensor is."""
+        existing = [
+            reader.name
+            for reader in self._graph.consumers(tensor.node)
+            if reader.op == "Identity"
+            and reader.inputs == (tensor,)
+            and not reader.control_inputs
+            and reader.name not in self._vanishing
+        ]
+        if existing:
+            return min(existing)
+        name = self._graph.unique_name(f"{tensor.node}/pivot_{tensor.port}", self._patch.nodes)
+        self._patch.put(make_identity(name, tensor, self._graph.dtype(tensor) or 0))
+        return name
+
+    @cached_property
+    def _unconditional(self) -> set[str]:
+        """Nodes outside every branch and loop that nothing with a side effect leads to."""
+        found: set[str] = set()
+        for node in self._graph.execution_order():
+            plain = node.op not in CONTROL_FLOW and not has_side_effects(node)
+            if node.op in PLACEHOLDERS or (plain and found.issuperset(node.producers)):
+                found.add(node.name)
+        return found
+
+    def inputs_behind(self, name: str, needed: set[str]) -> list[str]:
+        """Edges that keep the graph's inputs feedable where only `name`'s dropped anchors reached them.
+
+        Each node passed joins `needed`, so that it is visited once.
+        """
+        found, pending = [], sorted(self.dropped.get(name, ()))
+        while pending:
+            node = self._graph[pending.pop()]
+            if node.name in needed:
+                continue
+            needed.add(node.name)
+            if node.op not in INPUT_OPS:
+                pending += node.producers
+            elif node.op in PLACEHOLDERS or all(
+                self._graph[source].op == "Const" for source in node.producers
+            ):
+                found.append(node.name)
+            else:
+                found.append(self._pivot(TensorRef(node.name)))
+        return found

@@ -1,0 +1,56 @@
+"""Validation on either side of a rewrite."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from graphopt.analysis.cycles import find_cycles
+from graphopt.analysis.frames import find_frames
+from graphopt.analysis.validation import check_nodes
+from graphopt.errors import Diagnostic, InternalError, InvalidGraphError
+from graphopt.ir.faults import MISSING_INPUT
+from graphopt.ir.graph import Graph
+from graphopt.passes.base import Scope
+
+
+def check_before(graph: Graph) -> list[Diagnostic]:
+    """Refuse a graph whose topology is broken, and return the faults of its single nodes.
+
+    Those are put up with for now: pruning or a pinned flag may yet remove the nodes.
+    """
+    faults = check_nodes(graph)
+    fatal = [*graph.defects, *(fault for fault in faults if fault.code == MISSING_INPUT.code)]
+    if fatal := fatal or find_cycles(graph):
+        raise InvalidGraphError(fatal)
+    return faults
+
+
+def tolerate(scope: Scope, faults: Collection[Diagnostic]) -> None:
+    """Keep the passes off malformed nodes."""
+    scope.malformed = frozenset(fault.node for fault in faults if fault.node in scope.graph and fault.node)
+    scope.frozen |= dict.fromkeys(scope.malformed, "it is malformed")
+
+
+def frame_faults(graph: Graph) -> list[Diagnostic]:
+    """The faults in loop frames for which TensorFlow would refuse to run the graph."""
+    return list(find_frames(graph).refusals)
+
+
+def check_after(scope: Scope, touched: Collection[str]) -> None:
+    """Raise unless the graph is sound now. Only nodes that were malformed or near a change need a look."""
+    graph = scope.graph
+    if remaining := check_nodes(graph, [graph[name] for name in sorted(scope.malformed) if name in graph]):
+        raise InvalidGraphError(remaining)
+    if not touched:
+        return
+    changed = [name for name in touched if name in graph]
+    suspects = {reader.name for name in changed for reader in graph.consumers(name)}.union(changed)
+    faults = (
+        check_nodes(graph, [graph[name] for name in sorted(suspects)])
+        or find_cycles(graph)
+        or frame_faults(graph)
+    )
+    if faults:
+        raise InternalError(f"after the rewrite, {faults[0]} Nothing was changed.")
+    if lost := {name for name in scope.roots - scope.inferred if name not in graph}:
+        raise InternalError(f"the rewrite lost node '{min(lost)}'. Nothing was changed.")

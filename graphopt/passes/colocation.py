@@ -1,0 +1,80 @@
+"""Give every `_class` attr one form, and keep colocation groups whole where members have gone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from graphopt.analysis.colocation import (
+    colocation_groups,
+    colocation_links,
+    colocation_targets,
+    device_conflicts,
+)
+from graphopt.ir.changes import Patch
+from graphopt.ir.function import ARG, RETVAL
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import COLOCATION_ATTR, COLOCATION_PREFIX
+from graphopt.passes.base import Scope
+
+NAME = "colocation"
+
+
+def normalize_colocation(
+    scope: Scope, earlier_links: Iterable[tuple[str, str]], renamed: Mapping[str, str]
+) -> None:
+    """Sort and deduplicate entries, and point those that name a missing node at a surviving member.
+
+    `earlier_links` are from before the rewrite: a node that has gone may have held a group together.
+    """
+    graph = scope.graph
+    links = colocation_links(graph)
+    every_link = [(renamed.get(a, a), renamed.get(b, b)) for a, b in (*earlier_links, *links)]
+    leaders = _leaders(graph, colocation_groups(every_link))
+    targets: dict[str, set[str]] = {}
+    for name, target in links:
+        moved = renamed.get(target, target)
+        if moved not in graph:
+            moved = leaders[name]
+        if moved != name or renamed.get(target, target) == name:
+            targets.setdefault(name, set()).add(moved)
+    kept_links = [(name, target) for name, each in targets.items() for target in each]
+    for piece in colocation_groups([*kept_links, *((name, name) for name in leaders)]):
+        if (leader := leaders[piece[0]]) not in piece:
+            targets.setdefault(piece[0], set()).add(leader)
+
+    patch = Patch()
+    for name in sorted({node.name for node in graph if node.has_attr(COLOCATION_ATTR)} | targets.keys()):
+        node = graph[name]
+        if node.op in (ARG, RETVAL) and graph.function_name is not None:
+            continue  # a function's boundary has no attrs of its own
+        other = [entry for entry in node.colocation if not entry.startswith(COLOCATION_PREFIX)]
+        entries = sorted({*other, *(COLOCATION_PREFIX + target for target in targets.get(name, ()))})
+        if not entries or tuple(entries) != node.colocation:
+            patch.put(node.edited(attrs={COLOCATION_ATTR: entries}))
+    graph.apply(patch, NAME)
+    for first, second in device_conflicts(graph):
+        scope.note(
+            f"'{first.name}' on {first.device} and '{second.name}' on {second.device} are colocated, but "
+            "cannot share a device. Change one, or use --clear-devices."
+        )
+
+
+def report_stale_entries(scope: Scope) -> None:
+    """Tell of entries that named a missing node in the input already."""
+    graph = scope.graph
+    stale = sorted(
+        (n.name, t) for n in graph if n.colocation for t in colocation_targets(n) if t not in graph
+    )
+    if stale:
+        more = f", and {len(stale) - 1} more like it" if len(stale) > 1 else ""
+        scope.note(f"Removed the colocation of '{stale[0][0]}' with '{stale[0][1]}', which is missing{more}.")
+
+
+def _leaders(graph: Graph, groups: Iterable[list[str]]) -> dict[str, str]:
+    """For each surviving member, the one that its group gathers around: a placed one if there is any."""
+    leaders: dict[str, str] = {}
+    for group in groups:
+        if members := [name for name in group if name in graph]:
+            leader = min(members, key=lambda name: (not graph[name].device, name))
+            leaders |= dict.fromkeys(members, leader)
+    return leaders

@@ -1,0 +1,124 @@
+"""Working out, from the options and the container, what a rewrite must preserve."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+from graphopt.analysis.interface import Outputs, as_names, find_outputs, signature_inputs
+from graphopt.analysis.limits import Limits
+from graphopt.errors import InvalidArgumentError, did_you_mean
+from graphopt.ir.function import Function
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node, TensorRef
+from graphopt.passes.base import Scope
+from graphopt.passes.inputs import cut_at_inputs, fix_input_shapes, pin_inputs
+from graphopt.passes.options import RewriteOptions
+from graphopt.passes.prune import keep_table_initializers
+from graphopt.schema.signatures import registered_ops
+
+
+class Scopes:
+    """Applies the options about inputs to `graph`, and makes the Scope of it and of each function."""
+
+    def __init__(self, graph: Graph, options: RewriteOptions) -> None:
+        self._graph, self._options = graph, options
+        self._keep, self._skip_ops = as_names(options.get("keep")), set(as_names(options.get("skip_ops")))
+        self._limits = Limits(
+            options.get("max_growth", Limits().max_growth),
+            options.get("max_constant_bytes", Limits().max_constant_bytes),
+            options.get("fold_quantized", False),
+        )
+        self._check_selectors()
+        outputs = find_outputs(graph, as_names(options.get("outputs")))
+        self.inputs = sorted({graph.tensor(name) for name in as_names(options.get("inputs"))})
+        self.pinned = pin_inputs(graph, options.get("pins") or {})
+        if both := set(self.inputs).intersection(self.pinned):
+            raise InvalidArgumentError(f"'{min(both)}' cannot be both fed (--inputs) and pinned (--set).")
+        if outputs.are_inferred:
+            outputs = Outputs(tuple(sorted(set(outputs.tensors).difference(self.pinned))), outputs.source)
+        self.outputs = outputs
+
+    def of_graph(self) -> Scope:
+        """The top-level scope. This makes fed tensors placeholders and fixes their shapes."""
+        graph, container = self._graph, self._graph.container
+        fed, named = set(self.inputs), set(() if self.outputs.are_inferred else self.outputs.tensors)
+        required = {tensor.node for tensor in named} | self._kept(graph)
+        if container is not None and self._options.get("keep_container", True):
+            signatures = container.signatures.values()
+            named |= {tensor for signature in signatures for tensor in signature.outputs.values()}
+            fed |= signature_inputs(graph) | set(container.fed_tensors)
+            required |= {*container.referenced_nodes, *container.initializers}
+        elif self.outputs.source == "signatures":
+            fed |= signature_inputs(graph)
+        required |= {tensor.node for tensor in (*named, *fed.difference(self.inputs))}
+        inferred = {tensor.node for tensor in self.outputs.tensors} - required
+        uncut = cut_at_inputs(graph, set(self.inputs), (required | inferred) & graph.nodes.keys())
+        fix_input_shapes(graph, self._options.get("input_shapes") or {})
+        required = (required | {tensor.node for tensor in self.inputs}) & graph.nodes.keys()
+        initializers = keep_table_initializers(graph, required | inferred)
+
+        scope = Scope(
+            graph,
+            roots=frozenset({*required, *inferred, *initializers}),
+            outputs=frozenset(named),
+            fed=frozenset(fed),
+            inferred=frozenset(inferred - required),
+            limits=self._limits,
+        )
+        scope.frozen = {tensor.node: "it is fed" for tensor in fed}
+        self.freeze(scope, graph.execution_order())
+        if initializers:
+            scope.note(f"Kept {listed(initializers)} for the lookup tables. Run it once before the outputs.")
+        if uncut:
+            scope.note(
+                f"Left what computes {listed(uncut)}: it can be fed, but other nodes still need it to run."
+            )
+        return scope
+
+    def of_function(self, function: Function, body: Graph) -> Scope:
+        """The scope of one function's body."""
+        captured = self._graph.container.referenced_in_functions if self._graph.container else ()
+        roots = {*function.arguments, *function.results, *function.control_outputs, *self._kept(body)}
+        roots.update(node for owner, node in captured if owner == function.name and node in body)
+        scope = Scope(body, frozenset(roots), limits=self._limits)
+        self.freeze(scope, body.execution_order())
+        return scope
+
+    def freeze(self, scope: Scope, nodes: Iterable[Node]) -> None:
+        """Mark those of `nodes` that the user wants left alone."""
+        consider = self._options.get("consider")
+        for node in nodes if self._keep or self._skip_ops or consider else ():
+            if self._is_kept(node.name):
+                scope.frozen[node.name] = "it is kept by name (--keep)"
+            elif node.op in self._skip_ops:
+                scope.frozen[node.name] = "its op is skipped (--skip-op)"
+            elif consider and node.op != "Const" and not consider(node):
+                scope.frozen[node.name] = "the `consider` callback refused it"
+
+    def _is_kept(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self._keep)
+
+    def _kept(self, graph: Graph) -> set[str]:
+        return set(filter(self._is_kept, graph.nodes)) if self._keep else set()
+
+    def _check_selectors(self) -> None:
+        """A typo here would otherwise change exactly what the user meant to protect."""
+        nodes = (
+            [node for body in self._graph.bodies() for node in body] if self._keep or self._skip_ops else []
+        )
+        for pattern in self._keep:
+            if not any(fnmatchcase(node.name, pattern) for node in nodes):
+                hint = did_you_mean(pattern, {node.name for node in nodes})
+                raise InvalidArgumentError(f"--keep '{pattern}' matches no node.{hint}")
+        known = {node.op for node in nodes}.union(registered_ops()) if self._skip_ops else set()
+        if unknown := self._skip_ops - known:
+            raise InvalidArgumentError(
+                f"--skip-op: there is no op '{min(unknown)}'.{did_you_mean(min(unknown), known)}"
+            )
+
+
+def listed(names: Collection[str | TensorRef]) -> str:
+    """A few names, for a note."""
+    shown = ", ".join(f"'{name}'" for name in sorted(names, key=str)[:5])
+    return shown if len(names) <= 5 else f"{shown} and {len(names) - 5} more"

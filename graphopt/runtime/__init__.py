@@ -1,0 +1,1 @@
+"""Running a graph in numpy, and comparing two graphs by their results."""
