@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from graphopt.ir.node import Node, TensorRef
     from graphopt.passes.fold import fold
     from graphopt.passes.names import FoldedTensor
+    from graphopt.passes.optimize import optimize
     from graphopt.passes.outcome import Report
 
 _HOMES = {
@@ -42,12 +43,13 @@ _HOMES = {
     "TensorRef": "ir.node",
     "fold": "passes.fold",
     "load": "files.reading",
+    "optimize": "passes.optimize",
     "save": "files.writing",
 }
 __all__ = [
     "Diagnostic", "FailedPreconditionError", "FileError", "FoldedTensor", "Graph", "GraphoptError",
     "InternalError", "InvalidArgumentError", "InvalidGraphError", "Node", "NodeBuilder", "Report",
-    "TensorRef", "fold", "load", "save",
+    "TensorRef", "fold", "load", "optimize", "save",
 ]  # fmt: skip
 
 
