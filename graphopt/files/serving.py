@@ -20,7 +20,9 @@ def add_signature(
     meta_graph: pb.MetaGraphDef, graph: Graph, inputs: Sequence[str], outputs: Sequence[str]
 ) -> str:
     """Add `serving_default`, from `inputs` and the Placeholders still needed to `outputs`. Returns a note."""
-    fetched = [graph.tensor(name) for name in outputs if graph[tensor_ref(name).node].output_dtypes != ()]
+    # Calling a signature must never write a checkpoint, even if a rewrite kept the saver as an output.
+    named = [name for name in outputs if not _reads(graph, graph[tensor_ref(name).node], _CHECKPOINT_OPS)]
+    fetched = [graph.tensor(name) for name in named if graph[tensor_ref(name).node].output_dtypes != ()]
     fetched = fetched or _ends(graph)
     if not fetched:
         return "The graph has no output to serve, so it got no signature."
@@ -93,9 +95,12 @@ def _ends(graph: Graph) -> list[TensorRef]:
 def _is_housekeeping(graph: Graph, node: Node) -> bool:
     """An unused input, or what TensorFlow adds to each variable, checkpoint and branch."""
     if node.op in ("Identity", "ReadVariableOp"):
-        sources = {graph[name].op for name in node.producers if name in graph}
-        return not sources.isdisjoint((*VARIABLE_OPS, *_CHECKPOINT_OPS, *SWITCHES))
+        return _reads(graph, node, (*VARIABLE_OPS, *_CHECKPOINT_OPS, *SWITCHES))
     return node.op.startswith("Placeholder") or node.op in ("IsVariableInitialized", "VarIsInitializedOp")
+
+
+def _reads(graph: Graph, node: Node, ops: tuple[str, ...]) -> bool:
+    return any(graph[name].op in ops for name in node.producers if name in graph)
 
 
 def _declared_shape(graph: Graph, name: str) -> pb.TensorShapeProto:

@@ -171,7 +171,10 @@ def test_a_checkpoint_becomes_a_model_with_its_variables_and_tables(tf, tmp_path
         tf.multiply(table.lookup(v1.placeholder(tf.string, [], name="key")), v1.Variable(3.0), name="y")
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, str(tmp_path / "model.ckpt"))
-    save(load(tmp_path / "model.ckpt.meta"), tmp_path / "out")
+    graph = load(tmp_path / "model.ckpt.meta")
+    save(graph, tmp_path / "named", outputs=["save/control_dependency", "y"])
+    assert list(load(tmp_path / "named").container.signatures["serving_default"].outputs) == ["y"]
+    save(graph, tmp_path / "out")
     with tf.Graph().as_default(), v1.Session() as session:
         meta_graph = v1.saved_model.load(session, ["serve"], str(tmp_path / "out"))
         assert list(meta_graph.signature_def["serving_default"].outputs) == ["y"]
