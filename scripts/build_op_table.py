@@ -35,7 +35,8 @@ def cpu_kernels() -> dict[str, list[Constraints]]:
     by_op = defaultdict(list)
     for kernel in kernels.get_all_registered_kernels().kernel:
         if kernel.device_type in ("CPU", "DEFAULT") and not kernel.label:
-            allowed = {each.name: sorted(each.allowed_values.list.type) for each in kernel.constraint}
+            types = {each.name: sorted(each.allowed_values.list.type) for each in kernel.constraint}
+            allowed = {name: each for name, each in types.items() if each}  # others constrain a string attr
             by_op[kernel.op].append(dict(sorted(allowed.items())))
     return {op: merge(by_op[op]) for op in sorted(by_op)}
 
