@@ -6,9 +6,10 @@ import re
 
 # CI runners obey a log line that starts with `::` or holds `##[` or `##vso[`.
 _LOG_COMMAND = re.compile(r"(?:^|(?<= )):(?=:)|#(?=#(?:vso)?\[)")
-# Inline syntax, then what starts a block, then what GitHub turns into a link or an emoji.
 _MARKDOWN_SYNTAX = re.compile(
-    r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)|(?<=www)\.|:(?=//|[\w+-]+:)",
+    r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])"  # inline syntax
+    r"|^[-+](?=[ -]|$)|(?<=\d)[.)](?= |$)"  # what starts a list or a rule
+    r"|(?<=www)\.|:(?=//|[\w+-]+:)",  # what GitHub turns into a link or an emoji
     re.IGNORECASE,
 )
 

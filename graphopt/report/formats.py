@@ -32,3 +32,10 @@ def render_json(fields: Mapping[str, object]) -> str:
         else:
             entries.append(f"  {encode(key)}: {encode(value)}")
     return "{\n" + ",\n".join(entries) + "\n}\n"
+
+
+def op_records(before: Mapping[str, int], after: Mapping[str, int]) -> list[dict[str, object]]:
+    """Every op's two counts, for JSON."""
+    return [
+        {"op": op, "before": before.get(op, 0), "after": after.get(op, 0)} for op in sorted({*before, *after})
+    ]

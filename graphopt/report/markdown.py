@@ -60,4 +60,4 @@ def _cell(cell: Cell, verbose: bool) -> str:
         return some_names(cell.names, len(cell.names) if verbose else _MOST_NAMES, code)
     if isinstance(cell, Code):
         return code(cell.text)
-    return markdown_text(cell if isinstance(cell, str) else cell.text).replace("-\\>", "→")
+    return markdown_text((cell if isinstance(cell, str) else cell.text).replace(" -> ", " → "))

@@ -18,7 +18,7 @@ from graphopt.report.document import (
     located,
     op_changes,
 )
-from graphopt.report.formats import Format, render, render_json
+from graphopt.report.formats import Format, op_records, render, render_json
 from graphopt.report.wording import count, size, trend
 
 if TYPE_CHECKING:
@@ -58,10 +58,7 @@ def render_rewrite(
                 "pinned": report.pinned,
                 "nodes": {"before": report.nodes_before, "after": report.nodes_after},
                 "bytes": {"before": bytes_before, "after": bytes_after},
-                "ops": [
-                    {"op": op, "before": report.ops_before.get(op, 0), "after": report.ops_after.get(op, 0)}
-                    for op in sorted({*report.ops_before, *report.ops_after})
-                ],
+                "ops": op_records(report.ops_before, report.ops_after),
                 "passes": [{"name": name, **counts} for name, counts in _tally(report.changes).items()],
                 "folds": [fold._asdict() for fold in report.folds],
                 "skips": [skip._asdict() for skip in report.skips],

@@ -20,6 +20,7 @@ from graphopt.report.document import (
 )
 from graphopt.report.escape import printable, shorten
 from graphopt.report.style import Style, paint
+from graphopt.report.wording import count
 
 _GAP = "  "
 _NARROWEST_COLUMN = 16
@@ -120,5 +121,7 @@ def _fit(cell: Cell, width: int | None) -> list[str]:
     for shown in range(min(len(cell.names), _MOST_NAMES), 0, -1):
         if len(text := some_names(cell.names, shown, printable)) <= width:
             return [text]
-    room = max(width - len(some_names(cell.names, 1, lambda _: "")), _NARROWEST_COLUMN // 2)
+    room = width - len(some_names(cell.names, 1, lambda _: ""))
+    if room < _NARROWEST_COLUMN // 2:
+        return [count(len(cell.names), "name")]
     return [some_names(cell.names, 1, lambda name: shorten(printable(name), room))]

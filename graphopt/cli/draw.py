@@ -1,0 +1,76 @@
+"""`graphopt draw`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from graphopt.cli import options
+from graphopt.errors import FileError, did_you_mean
+
+if TYPE_CHECKING:
+    from graphopt.ir.graph import Graph
+
+
+@click.command("draw")
+@click.argument("path", metavar="FILE")
+@click.option(
+    "-o", "--output", required=True, metavar="OUT",
+    help="The picture: .svg, .png or .pdf through Graphviz, or .dot, which needs no program.",
+)  # fmt: skip
+@click.option("--against", metavar="OTHER", help="Draw this earlier graph alongside, and colour by change.")
+@click.option(
+    "--around", multiple=True, callback=options.split_commas, metavar="NODE",
+    help="Draw only these nodes or name scopes and their neighbours.",
+)  # fmt: skip
+@click.option(
+    "--radius", type=click.IntRange(min=0), default=2, show_default=True, metavar="N",
+    help="How many edges --around follows.",
+)  # fmt: skip
+@click.option(
+    "--max-boxes", type=click.IntRange(min=2), default=50, show_default=True, metavar="N",
+    help="Collapse name scopes until the graph fits in this many boxes.",
+)  # fmt: skip
+@click.option("--function", metavar="NAME", help="Draw the body of this library function.")
+@options.tags_option
+def command(
+    path: str,
+    output: str,
+    against: str | None,
+    around: tuple[str, ...],
+    radius: int,
+    max_boxes: int,
+    function: str | None,
+    tags: tuple[str, ...] | None,
+) -> None:
+    """Draw a graph, coloured by liveness or by change."""
+    from graphopt.files.atomic import write_file
+    from graphopt.report.drawing.graphviz import lay_out, picture_format
+    from graphopt.report.drawing.picture import View, draw_change, draw_liveness
+
+    form = picture_format(output)
+    view = View(around, radius, max_boxes)
+    graph, caption = _read(path, tags, function)
+    with options.about(path):
+        if against is None:
+            source = draw_liveness(graph, caption, view)
+        else:
+            earlier, earlier_caption = _read(against, tags, function)
+            source = draw_change(earlier, graph, (earlier_caption, caption), view)
+    write_file(output, lay_out(source, form))
+
+
+def _read(path: str, tags: tuple[str, ...] | None, function: str | None) -> tuple[Graph, str]:
+    """The graph or function body to draw, and its caption."""
+    from graphopt.files.reading import read_graph
+
+    graph = read_graph(path, tags=tags)
+    if function is None:
+        return graph, path
+    if function not in graph.functions:
+        hint = did_you_mean(function, graph.functions) or " `graphopt inspect` lists the functions."
+        raise FileError(f"{path}: There is no function '{function}'.{hint}")
+    if (body := graph.functions[function].body) is None:
+        raise FileError(f"{path}: Function '{function}' is generic, so only a caller settles its edges.")
+    return body, f"{function} in {path}"

@@ -1,0 +1,192 @@
+"""The facts about a graph that `inspect` shows."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphopt.analysis.frames import find_frames
+from graphopt.analysis.inference import Inference
+from graphopt.analysis.interface import find_inputs, find_outputs, signature_inputs, training_flags
+from graphopt.files.container import MetaGraph
+from graphopt.ir import dtypes
+from graphopt.ir.attrs import FunctionRef
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.shapes import Shape, decode_shape
+from graphopt.ir.tensors import StoredTensor, TensorError
+from graphopt.report.census import count_ops, function_nodes
+from graphopt.report.shapes import infer_shapes
+from graphopt.report.values import MOST_ELEMENTS
+from graphopt.schema.signatures import op_signature
+
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_NO_WEIGHTS = (dtypes.INT32, dtypes.INT64, dtypes.BOOL, dtypes.STRING, dtypes.RESOURCE, dtypes.VARIANT)
+
+
+class Tensor(NamedTuple):
+    """An input or output. A node without tensors, such as an initialiser, has its bare name and no dtype."""
+
+    name: str
+    op: str | None
+    dtype: str | None
+    shape: Shape
+
+
+class Signature(NamedTuple):
+    """A SignatureDef."""
+
+    name: str
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+
+
+class Constant(NamedTuple):
+    """A Const node, and the bytes that its tensor takes in a binary file."""
+
+    node: str
+    function: str | None
+    dtype: str
+    shape: tuple[int, ...]
+    bytes: int
+
+
+class Loop(NamedTuple):
+    """A `frame` of Enter and Exit nodes, or a `functional` While node. `nodes` leaves out inner loops."""
+
+    name: str
+    function: str | None
+    kind: str
+    parent: str | None
+    nodes: int | None
+
+
+class FunctionSummary(NamedTuple):
+    """A function of the library."""
+
+    name: str
+    arguments: int
+    results: int
+    nodes: int
+    stateful: bool
+
+
+class Summary(NamedTuple):
+    """Counts include function bodies."""
+
+    signatures: Sequence[Signature]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    outputs_from: str
+    training_flags: Sequence[str]
+    ops: Mapping[str, int]
+    """The most frequent first."""
+    unknown_ops: Sequence[str]
+    devices: Sequence[str]
+    constant_parameters: int
+    variable_parameters: int
+    constants: Sequence[Constant]
+    """The largest first."""
+    loops: Sequence[Loop]
+    functions: Sequence[FunctionSummary]
+    malformed: Sequence[str]
+
+
+def summarize(graph: Graph) -> Summary:
+    """The summary of any graph that could be read, malformed or not."""
+    inference, malformed = infer_shapes(graph)
+    describe = _Describer(graph, inference)
+    outputs = find_outputs(graph)
+    signatures = graph.container.signatures if graph.container else {}
+    ops = count_ops(graph)
+    weights = [(node, body) for body in graph.bodies() for node in body if node.op == "Const"]
+    constants = [constant for node, body in weights if (constant := _constant(node, body))]
+    functions = [
+        FunctionSummary(
+            name, len(f.arguments), len(f.results), len(function_nodes(f)), f.signature.is_stateful
+        )
+        for name, f in sorted(graph.functions.items())
+    ]
+    sizes = {function.name: function.nodes for function in functions}
+    no_weights = set(map(dtypes.name_of, _NO_WEIGHTS))
+    return Summary(
+        signatures=[
+            Signature(
+                name, *({key: describe(ref) for key, ref in sorted(side.items())} for side in signature)
+            )
+            for name, signature in signatures.items()
+        ],
+        inputs=list(map(describe, find_inputs(graph, outputs.tensors, signature_inputs(graph)))),
+        outputs=list(map(describe, outputs.tensors)),
+        outputs_from=outputs.source,
+        training_flags=training_flags(graph),
+        ops=dict(sorted(ops.items(), key=lambda item: (-item[1], item[0]))),
+        unknown_ops=sorted(op for op in ops if op not in graph.functions and op_signature(op) is None),
+        devices=sorted({node.device for body in graph.bodies() for node in body} - {""}),
+        constant_parameters=sum(
+            _elements(c.shape) for c in constants if c.shape and c.dtype not in no_weights
+        ),
+        variable_parameters=sum(
+            _elements(node.attr("shape", None))
+            for node in graph
+            if node.op in _VARIABLES and node.name not in malformed and node.attr("dtype") not in _NO_WEIGHTS
+        ),
+        constants=sorted(constants, key=lambda c: (-c.bytes, c.function or "", c.node)),
+        loops=[loop for body in graph.bodies() for loop in _loops(body, sizes)],
+        functions=functions,
+        malformed=sorted(malformed),
+    )
+
+
+class _Describer:
+    def __init__(self, graph: Graph, inference: Inference) -> None:
+        self._graph, self._inference = graph, inference
+        # Inference does not look into the calls that a TF2 signature is made of.
+        signatures = graph.container.proto.signature_def if isinstance(graph.container, MetaGraph) else {}
+        self._declared = {
+            info.name: decode_shape(info.tensor_shape)
+            for _, signature in sorted(signatures.items())
+            for _, info in sorted(signature.inputs.items()) + sorted(signature.outputs.items())
+            if info.HasField("tensor_shape")
+        }
+
+    def __call__(self, ref: TensorRef) -> Tensor:
+        node, dtype = self._graph.nodes.get(ref.node), self._graph.dtype(ref)
+        if node is not None and node.output_dtypes == ():
+            return Tensor(ref.node, node.op, None, None)
+        shape = self._inference.known(ref).shape
+        return Tensor(
+            str(ref),
+            None if node is None else node.op,
+            None if dtype is None else dtypes.name_of(dtype),
+            self._declared.get(str(ref)) if shape is None else shape,
+        )
+
+
+def _constant(node: Node, body: Graph) -> Constant | None:
+    tensor = node.attr("value", None)
+    if not isinstance(tensor, StoredTensor):
+        return None
+    try:
+        shape = tensor.shape
+    except TensorError:
+        return None
+    return Constant(node.name, body.function_name, dtypes.name_of(tensor.dtype), shape, tensor.stored_bytes)
+
+
+def _elements(shape: Shape) -> int:
+    elements = 0 if shape is None else math.prod(size or 0 for size in shape)
+    return elements if elements <= MOST_ELEMENTS else 0
+
+
+def _loops(body: Graph, sizes: Mapping[str, int]) -> Iterator[Loop]:
+    frames = find_frames(body)
+    nodes = Counter(frames.frame_of(node.name) for node in body) if frames.parents else Counter()
+    for name, parent in sorted(frames.parents.items()):
+        yield Loop(name, body.function_name, "frame", parent or None, nodes[name])
+    for name in sorted(node.name for node in body if node.op in ("While", "StatelessWhile")):
+        callee = body[name].attr("body", None)
+        size = sizes.get(callee.name) if isinstance(callee, FunctionRef) else None
+        yield Loop(name, body.function_name, "functional", frames.frame_of(name) or None, size)
