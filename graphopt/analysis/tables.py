@@ -35,10 +35,15 @@ def table_initializers(graph: Graph) -> dict[str, list[str]]:
                 if user.op in ("Identity", "RefIdentity") and user.name not in seen:
                     seen.add(user.name)
                     pending.append(user)
-                elif user.op in _INITIALIZERS or filling.intersection(called_functions(user, graph)):
-                    if not any(name in graph and graph[name].op in _RESTORES for name in user.producers):
-                        found.add(user.name)
+                elif _fills_table(graph, user, filling):
+                    found.add(user.name)
     return {table.name: sorted(by_resource[_resource(table)]) for table in tables}
+
+
+def _fills_table(graph: Graph, node: Node, filling_functions: set[str]) -> bool:
+    if any(name in graph and graph[name].op in _RESTORES for name in node.producers):
+        return False
+    return node.op in _INITIALIZERS or not filling_functions.isdisjoint(called_functions(node, graph))
 
 
 def _resource(table: Node) -> tuple[str, str]:

@@ -139,11 +139,13 @@ def run_rewrite(
         _check_report_path(report_path, graph.origin.path, file)
         report = rewrite(graph, keep_container=target_form.root is not pb.GraphDef, progress=step, **settings)
         step(f"writing {target}")
+        # A signature made for a SavedModel picks its own outputs rather than take every loose end.
+        outputs = () if report.outputs_from == "unconsumed nodes" else report.outputs
         notes: tuple[str, ...] = ()
         if writes:
-            size, notes = save(graph, target, inputs=report.inputs, outputs=report.outputs)
+            size, notes = save(graph, target, inputs=report.inputs, outputs=outputs)
         else:
-            size = encoded_size(graph, target, inputs=report.inputs, outputs=report.outputs)
+            size = encoded_size(graph, target, inputs=report.inputs, outputs=outputs)
     color, width = screen(report_path)
     text = render_rewrite(
         report, form=form, source=source, target=target if writes else None, bytes_before=bytes_before,

@@ -49,7 +49,7 @@ class Scope:
     inferred: frozenset[str] = frozenset()
     """The roots that are outputs only because nothing reads them. One that is dead code may go."""
     frozen: dict[str, str] = field(default_factory=dict)
-    """Nodes to leave as they are but for rewired inputs, and why: kept, skipped, vetoed, fed, malformed."""
+    """Nodes to leave alone but for rewiring inputs, and why: kept, skipped, vetoed, fed or malformed."""
     malformed: frozenset[str] = frozenset()
     """The frozen nodes that do not fit their signature. They are tolerated in case they turn out dead."""
     limits: Limits = field(default_factory=Limits)

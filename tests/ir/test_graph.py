@@ -1,0 +1,132 @@
+import dataclasses
+
+import pytest
+from google.protobuf import text_format
+
+import graphopt
+from graphopt import Graph, InvalidArgumentError, InvalidGraphError, TensorRef
+from graphopt.ir.changes import Patch
+from graphopt.schema import pb
+from tests.support.sketch import Sketch, encoded
+
+
+def parse(text):
+    return Graph.from_proto(text_format.Parse(text, pb.GraphDef()))
+
+
+@pytest.fixture
+def graph():
+    g = Sketch()
+    g.op("out", "AddV2", g.op("neg", "Neg", g.input("x")), g.const("one", 1.0))
+    return g.graph
+
+
+def test_nodes_are_written_in_execution_order_with_ties_by_name(graph):
+    assert [node.name for node in graph.to_proto().node] == ["one", "x", "neg", "out"]
+
+
+def test_a_loop_is_ordered_without_its_back_edges():
+    g = Sketch()
+    g.loop("w", g.input("x"), 2, lambda value, _: g.op("body", "Neg", value))
+    order = [node.name for node in g.graph.execution_order()]
+    assert order.index("w/value") < order.index("body") < order.index("w/value_next")
+
+
+def test_an_edit_updates_inputs_edges_and_log_together(graph):
+    start = graph.revision
+    graph.set_input("out", 0, "x")
+    assert graph.consumers("neg") == []
+    assert sorted(node.name for node in graph.consumers("x")) == ["neg", "out"]
+    assert [(c.name, c.describe()) for c in graph.changes_since(start)] == [("out", "had its inputs changed")]
+
+
+def test_a_node_cannot_be_changed_behind_the_graphs_back(graph):
+    before = encoded(graph)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        graph["out"].op = "Mul"
+    with pytest.raises(ValueError, match="read-only"):
+        graph["one"].attr("value").array()[...] = 2
+    graph["out"].to_proto().device = "/cpu:0"
+    graph["one"].attr("value").to_proto().float_val[0] = 2
+    assert encoded(graph) == before
+
+
+def test_removing_a_node_that_is_read_is_refused(graph):
+    with pytest.raises(InvalidGraphError, match="'out' would be left without its input 'neg'"):
+        graph.remove("neg")
+    graph.remove("out")
+    assert "out" not in graph
+
+
+def test_a_patch_follows_forwarding_to_its_end(graph):
+    patch = Patch()
+    patch.forward(TensorRef("neg"), TensorRef("one"))
+    patch.forward(TensorRef("one"), TensorRef("x"))
+    patch.remove("neg")
+    graph.apply(patch)
+    assert graph["out"].inputs == (TensorRef("x"), TensorRef("x"))
+
+
+def test_a_failed_transaction_leaves_no_trace(graph):
+    before, revision = encoded(graph), graph.revision
+    with pytest.raises(RuntimeError), graph.transaction():
+        graph.remove("out")
+        graph.set_device("x", "/cpu:0")
+        graphopt.NodeBuilder("new", "NoOp").control_input("x").add_to(graph)
+        raise RuntimeError
+    assert (encoded(graph), graph.revision) == (before, revision)
+    assert [node.name for node in graph.consumers("x")] == ["neg"]
+
+
+def test_a_copy_is_independent(graph):
+    copy = graph.copy()
+    copy.set_device("x", "/cpu:0")
+    assert (graph["x"].device, copy["x"].device) == ("", "/cpu:0")
+
+
+def test_unique_names_are_legal_and_free(graph):
+    assert graph.unique_name("x") == "x_1"
+    assert graph.unique_name("x", {"x_1"}) == "x_2"
+    assert graph.unique_name("_a b:0") == "a_b_0"
+    assert graph.unique_name("") == "node"
+
+
+def test_a_misspelt_name_gets_a_suggestion(graph):
+    with pytest.raises(InvalidArgumentError, match="Did you mean 'out'"):
+        graph.tensor("outt:0")
+    with pytest.raises(InvalidArgumentError, match="has 1 output"):
+        graph.tensor("out:1")
+
+
+@pytest.mark.parametrize("inputs", ['"^a:0"', '"a:"', '"a:-1"', '""', '["^a", "a"]'])
+def test_malformed_inputs_are_defects(inputs):
+    graph = parse(f'node {{ name: "a" op: "NoOp" }} node {{ name: "b" op: "Custom" input: {inputs} }}')
+    assert [(d.name, d.node) for d in graph.defects] == [("malformed-input", "b")]
+
+
+FUNCTION = """library { function {
+  signature { name: "f" input_arg { name: "x" type: DT_FLOAT } output_arg { name: "y" type: DT_FLOAT } }
+  node_def { name: "u" op: "Unique" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
+  node_def { name: "c" op: "Custom" input: "u:idx:0" input: "u:y" }
+  node_def { name: "a" op: "Neg" input: "c:second:1" attr { key: "T" value { type: DT_FLOAT } } }
+  ret { key: "y" value: "a:y:0" }
+} }"""
+
+
+def test_a_function_body_has_numbered_ports_and_is_written_back_with_names():
+    graph = parse(FUNCTION)
+    assert graph.functions["f"].body["c"].inputs == (TensorRef("u", 1), TensorRef("u", 0))
+    [function] = graph.to_proto().library.function
+    assert [(n.name, list(n.input)) for n in function.node_def] == [
+        ("u", ["x"]),
+        ("c", ["u:idx:0", "u:y:0"]),
+        ("a", ["c:second:1"]),
+    ]
+    assert dict(function.ret) == {"y": "a:y:0"}
+
+
+@pytest.mark.parametrize("spelling", ["u", "u:0", "u:nope:0", "u:idx:1"])
+def test_a_body_input_that_names_no_output_is_a_defect_and_is_kept(spelling):
+    graph = parse(FUNCTION.replace("u:idx:0", spelling))
+    assert [(d.node, d.function) for d in graph.functions["f"].body.defects] == [("c", "f")]
+    assert graph.to_proto().library.function[0].node_def[1].input[0] == spelling
