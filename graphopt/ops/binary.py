@@ -18,6 +18,7 @@ from graphopt.ops.accumulate import total
 from graphopt.ops.common import (
     broadcast_shapes,
     check_broadcast,
+    decline_denormals,
     flush_denormals,
     flush_unless_hurried,
     is_float,
@@ -151,8 +152,7 @@ def _truncate_mod(call: Call, x: Array, y: Array) -> Any:
         _check_divisor(x, y)
         return np.fmod(x, y)
     remainder = np.fmod(x, y)
-    for operand in (x, y, remainder):
-        decline_denormals(call, operand)
+    decline_denormals(call, x, y, remainder)
     return remainder
 
 
@@ -167,16 +167,9 @@ def _floor_mod(call: Call, x: Array, y: Array) -> Any:
     )
 
 
-def decline_denormals(call: Call, x: Array) -> None:
-    """For ops that TensorFlow leaves to the C library, or that select an operand rather than compute."""
-    if call.reproducible and (flushed := flush_denormals(x)) is not x and (flushed != x)[x == x].any():
-        raise Unsupported("what becomes of a denormal here depends on the platform")
-
-
 def _extremum(call: Call, function: np.ufunc, x: Array, y: Array) -> Any:
     if call.reproducible and is_float(x.dtype):
-        decline_denormals(call, x)
-        decline_denormals(call, y)
+        decline_denormals(call, x, y)
         if not (x.all() or y.all()) and ((x == y) & (np.signbit(x) != np.signbit(y))).any():
             raise Unsupported("the choice between 0 and -0 depends on the tensor's length")
     return function(x, y)
@@ -228,13 +221,13 @@ def _mul_no_nan(call: Call, x: Array, y: Array) -> Array:
 
 def _inexactly(call: Call, function: Callable[..., Any], x: Array, y: Array) -> Array:
     compute = complex_function if x.dtype.kind == "c" else transcendental
-    return compute(call, function, flush_denormals(x), flush_denormals(y))
+    return compute(call, function, x, y)
 
 
 @broadcasting("Xdivy", "Xlogy", "Xlog1py")
 def _x_times(call: Call, x: Array, y: Array) -> Array:
     is_zero = flush_denormals(x) == 0
-    decline_denormals(call, x)
+    decline_denormals(call, x, y)
     if call.reproducible and np.signbit(np.asarray(x.real)[is_zero]).any():
         raise Unsupported("the sign of the zero depends on the tensor's length")
     if call.node.op == "Xdivy":
@@ -252,8 +245,9 @@ def _pow(call: Call, x: Array, y: Array) -> Any:
     if not call.reproducible and y.ndim == 0 and y in (2, 3):  # `pow` is slow, above all for negative bases
         square = multiply(call, x, x)
         return square if y == 2 else multiply(call, square, x)
-    decline_denormals(call, x)
-    decline_denormals(call, y)
+    if not call.reproducible and x.dtype.kind == "f" and y.size == 1 and y == 0.5:
+        x = np.where(x == -np.inf, np.inf, x)  # numpy takes the square root, which differs just there
+    decline_denormals(call, x, y)
     if x.dtype.kind == "c" and call.reproducible and not x.all():
         raise Unsupported("powers of a complex zero depend on the platform")
     return _inexactly(call, np.power, x, y)
@@ -261,16 +255,14 @@ def _pow(call: Call, x: Array, y: Array) -> Any:
 
 @broadcasting("Atan2")
 def _atan2(call: Call, y: Array, x: Array) -> Array:
-    decline_denormals(call, x)
-    decline_denormals(call, y)
+    decline_denormals(call, x, y)
     return transcendental(call, np.arctan2, y, x)
 
 
 @broadcasting("NextAfter")
 def _next_after(call: Call, x: Array, y: Array) -> Any:
     result = np.nextafter(x, y)
-    for operand in (x, y, result):
-        decline_denormals(call, operand)
+    decline_denormals(call, x, y, result)
     return result
 
 
@@ -293,25 +285,34 @@ def _add_n(call: Call, *terms: Array) -> Array:
     return reduce(lambda x, y: _add(call, x, y), terms)
 
 
-# Each takes the forward op's result and the incoming gradient.
-_GRADIENTS: dict[str, Callable[[Call, Array, Array, Array], Array]] = {
-    "SigmoidGrad": lambda c, y, dy, one: multiply(c, multiply(c, dy, y), one - y),
-    "TanhGrad": lambda c, y, dy, one: multiply(c, dy, one - multiply(c, y, y)),
-    "SqrtGrad": lambda c, y, dy, one: divide(c, multiply(c, one / (one + one), dy), y),
-    "RsqrtGrad": lambda c, y, dy, one: multiply(
-        c, multiply(c, -one / (one + one), multiply(c, dy, y)), multiply(c, y, y)
-    ),
-    "ReciprocalGrad": lambda c, y, dy, one: multiply(c, multiply(c, -dy, y), y),
+def _rsqrt_gradient(call: Call, y: Array, dy: Array) -> Array:
+    factor = multiply(call, np.array(-0.5, y.dtype), multiply(call, y, y))
+    return multiply(call, factor, multiply(call, dy, y))
+
+
+def _one_minus(x: Array) -> Array:
+    return np.asarray(np.ones((), x.dtype) - x)
+
+
+# Each takes the forward op's result and the incoming gradient, and multiplies in TensorFlow's order.
+_GRADIENTS: dict[str, Binary] = {
+    "SigmoidGrad": lambda call, y, dy: multiply(call, multiply(call, _one_minus(y), y), dy),
+    "TanhGrad": lambda call, y, dy: multiply(call, dy, _one_minus(multiply(call, y, y))),
+    "SqrtGrad": lambda call, y, dy: multiply(call, np.array(0.5, y.dtype), divide(call, dy, y)),
+    "RsqrtGrad": _rsqrt_gradient,
+    "ReciprocalGrad": lambda call, y, dy: -multiply(call, dy, multiply(call, y, y)),
 }
 _GRADIENTS["InvGrad"] = _GRADIENTS["ReciprocalGrad"]
 shape_rule(*_GRADIENTS)(common.same_shape)
 
 
 @kernel(*_GRADIENTS)
-def _gradient(call: Call, y: Array, dy: Array) -> Array:
+def _gradient(call: Call, y: Array, dy: Array) -> Any:
     if y.size != dy.size:
         raise KernelError("both inputs must have the same number of elements")
     if y.shape != dy.shape:
         raise Unsupported("the inputs differ in shape")
-    y = np.conj(y) if y.dtype.kind == "c" else y
-    return _GRADIENTS[call.node.op](call, y, dy, np.ones((), y.dtype))
+    gradient = _GRADIENTS[call.node.op]
+    if call.node.op in ("SigmoidGrad", "TanhGrad"):
+        return gradient(call, y, dy)
+    return _zero_where(flush_denormals(dy) == 0, gradient(call, np.conj(y) if y.dtype.kind == "c" else y, dy))

@@ -10,18 +10,25 @@ from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
-from graphopt.ops.binary import decline_denormals
-from graphopt.ops.common import Failure, float_limits, flush_denormals, is_float, is_inexact, merge_dims
+from graphopt.ops.common import (
+    Failure,
+    decline_denormals,
+    float_limits,
+    flush_denormals,
+    is_float,
+    is_inexact,
+    merge_dims,
+)
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
 _SHAPE_TYPES = (dtypes.INT32, dtypes.INT64)
-_CASTABLE = frozenset(
-    map(
-        dtypes.from_numpy,
-        ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"],
-    )
-)
+_CASTABLE = frozenset(range(1, dtypes.UINT64 + 1)) - {
+    *dtypes.QUANTIZED,
+    dtypes.STRING,
+    dtypes.RESOURCE,
+    dtypes.VARIANT,
+}
 
 
 @shape_rule("Cast")
@@ -45,6 +52,7 @@ def _cast(call: Call, x: Array) -> Any:
     if not is_inexact(x.dtype):
         return _convert(x, dtype)
     if dtype.kind == "b":
+        decline_denormals(call, x)
         return flush_denormals(x.real) != 0
     if x.dtype.kind == "c" and dtype.kind != "c":
         x = x.real
@@ -78,8 +86,13 @@ def _chopped(x: Array, dtype: np.dtype[Any]) -> Array:
     surplus = float_limits(x.dtype)[0] - float_limits(dtype)[0]
     if surplus <= 0:
         return x
-    if x.dtype.kind == "c" or dtype.kind == "c" or x.itemsize == 2:
-        raise Unsupported("graphopt truncates only float32 and float64")
+    if (
+        x.dtype.kind == "c"
+        or dtype.kind == "c"
+        or x.itemsize == 2
+        or (x.itemsize == 8 and dtype.name == "bfloat16")
+    ):
+        raise Unsupported(f"graphopt does not truncate {x.dtype} to {dtype}")
     bits = x.view(f"i{x.itemsize}") & -(1 << surplus)
     return np.where(np.isnan(x), x, bits.view(x.dtype))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def check_broadcast(*arrays: Array, max_groups: int = 5) -> None:
     if len(shape) > max_groups and 0 not in shape:
         padded = [(1,) * (len(shape) - array.ndim) + array.shape for array in arrays]
         patterns = [[size == 1 for size in sizes] for sizes in zip(*padded, strict=True) if max(sizes) > 1]
-        if sum(a != b for a, b in zip(patterns, patterns[1:], strict=False)) >= max_groups:
+        if sum(a != b for a, b in pairwise(patterns)) >= max_groups:
             raise KernelError(f"broadcasting over more than {max_groups} dimensions is not implemented")
 
 
@@ -143,7 +144,7 @@ def _flushed_part_size(dtype: np.dtype[Any]) -> int:
 
 
 def flush_denormals(x: Array) -> Array:
-    """`x` with denormals as zeros of the same sign, which is how TensorFlow's arithmetic reads and writes them.
+    """`x` with denormals as zeros of the same sign, as TensorFlow's arithmetic reads and writes them.
 
     float16 is computed in float32, where its denormals are normal numbers, so it keeps them.
     """
@@ -164,8 +165,22 @@ def flush_denormals(x: Array) -> Array:
     return np.where(denormal, x * x.dtype.type(0), x)
 
 
+def has_denormals(x: Array) -> bool:
+    """Whether `flush_denormals` would change `x`."""
+    core = compact(x)
+    if core.dtype.kind == "c":
+        return has_denormals(core.real) or has_denormals(core.imag)
+    return flush_denormals(core) is not core
+
+
+def decline_denormals(call: Call, *arrays: Array) -> None:
+    """For ops that TensorFlow leaves to the C library, or that select an operand rather than compute."""
+    if call.reproducible and any(map(has_denormals, arrays)):
+        raise Unsupported("what becomes of a denormal here depends on the platform")
+
+
 def flush_unless_hurried(call: Call, x: Array) -> Array:
-    """`flush_denormals`, which a Session skips for large tensors: for ops that hardly tell a denormal from 0."""
+    """`flush_denormals`, except on a Session's large tensors: for ops that hardly tell a denormal from 0."""
     return flush_denormals(x) if call.reproducible or x.size <= SMALL_SIZE else x
 
 

@@ -16,6 +16,7 @@ from graphopt.ops.common import (
     broadcast_shapes,
     check_broadcast,
     float_limits,
+    has_denormals,
     make_complex,
     same_shape,
     transcendental,
@@ -27,15 +28,15 @@ from graphopt.ops.registry import Call, KernelError, Unsupported, kernel, shape_
 def complex_function(call: Call, function: Callable[..., Any], *arrays: Array) -> Array:
     """An inexact function of complex arrays.
 
-    TensorFlow's vector and scalar code use different formulas. They part at infinities, where squares overflow or
-    underflow, and on branch cuts, where the sign of a zero picks the side; folding declines all of these.
+    TensorFlow's vector and scalar code use different formulas. They part at infinities, where squares
+    overflow or underflow, and on branch cuts, where the sign of a zero picks the side. Folding declines those.
     """
     result = transcendental(call, function, *arrays)
     if call.reproducible:
         limit = math.sqrt(float_limits(result.dtype)[2]) / 4
         for array in (*arrays, result):
             size = np.maximum(np.abs(array.real), np.abs(array.imag))
-            if not ((size == 0) | ((size > 1 / limit) & (size < limit))).all():
+            if has_denormals(array) or not ((size == 0) | ((size > 1 / limit) & (size < limit))).all():
                 raise Unsupported("complex arithmetic on extreme values depends on the platform")
         if function not in (np.multiply, np.divide):
             for array in arrays:

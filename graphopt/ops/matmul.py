@@ -20,14 +20,16 @@ from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, ke
 _PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 
 
-def _transposes(node: Node) -> tuple[bool, bool]:
-    if node.op == "MatMul":
+def transposes(node: Node) -> tuple[bool, bool]:
+    """Whether each operand is transposed first."""
+    if not node.op.startswith("Batch"):
         return node.attr("transpose_a"), node.attr("transpose_b")
     return node.attr("adj_x"), node.attr("adj_y")
 
 
-def _product_shape(node: Node, a: Shape, b: Shape, error: Failure) -> Shape:
-    if node.op == "MatMul":
+def product_shape(node: Node, a: Shape, b: Shape, error: Failure) -> Shape:
+    """The shape of the product that `node` makes of these operands."""
+    if not node.op.startswith("Batch"):
         a, b = with_rank(a, 2, "each input", error), with_rank(b, 2, "each input", error)
     elif node.op == "BatchMatMul" and (known := a or b):
         a, b = with_rank(a, len(known), "each input", error), with_rank(b, len(known), "each input", error)
@@ -35,7 +37,7 @@ def _product_shape(node: Node, a: Shape, b: Shape, error: Failure) -> Shape:
         return None
     if len(a) < 2 or len(b) < 2:
         raise error(f"shapes {format_shape(a)} and {format_shape(b)} must both have rank 2 or more")
-    flip_a, flip_b = _transposes(node)
+    flip_a, flip_b = transposes(node)
     rows, inner_a = (a[-1], a[-2]) if flip_a else a[-2:]
     inner_b, columns = (b[-1], b[-2]) if flip_b else b[-2:]
     if inner_a != inner_b and inner_a is not None and inner_b is not None:
@@ -46,28 +48,29 @@ def _product_shape(node: Node, a: Shape, b: Shape, error: Failure) -> Shape:
 
 @shape_rule(*_PRODUCTS)
 def _matmul_shape(node: Node, a: Known, b: Known) -> Shape:
-    return _product_shape(node, a.shape, b.shape, ShapeError)
+    return product_shape(node, a.shape, b.shape, ShapeError)
 
 
-def _matmul_work(node: Node, a: Array, b: Array) -> int:
+def matmul_work(node: Node, a: Array, b: Array, *others: Array) -> int:
+    """The number of multiplications."""
     try:
-        shape: Any = _product_shape(node, a.shape, b.shape, KernelError)
+        shape: Any = product_shape(node, a.shape, b.shape, KernelError)
     except KernelError:
         return 0
-    return int(math.prod(shape) * a.shape[-2 if _transposes(node)[0] else -1])
+    return int(math.prod(shape) * a.shape[-2 if transposes(node)[0] else -1])
 
 
-@kernel(*_PRODUCTS, work=_matmul_work)
+@kernel(*_PRODUCTS, work=matmul_work)
 def _matmul(call: Call, a: Array, b: Array) -> Array:
     node = call.node
-    _product_shape(node, a.shape, b.shape, KernelError)
+    product_shape(node, a.shape, b.shape, KernelError)
     if node.op == "BatchMatMulV3":
         dtype = dtypes.to_numpy(node.attr("Tout"))
         if not a.dtype == b.dtype == dtype and call.reproducible and a.dtype.kind not in "iu":
             raise Unsupported("the precision of a product of mixed types depends on the platform")
         a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
     operands = []
-    for matrix, flip in zip((a, b), _transposes(node), strict=True):
+    for matrix, flip in zip((a, b), transposes(node), strict=True):
         conjugate = flip and node.op != "MatMul" and matrix.dtype.kind == "c"
         operands.append((matrix.conj() if conjugate else matrix).swapaxes(-1, -2) if flip else matrix)
     return matrix_product(call, *operands)

@@ -13,9 +13,9 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
 from graphopt.ops.accumulate import sum_terms, total
-from graphopt.ops.binary import decline_denormals
 from graphopt.ops.common import (
     Failure,
+    decline_denormals,
     float_limits,
     flush_denormals,
     is_float,
@@ -79,10 +79,15 @@ def _count(x: Array, axes: Axes) -> int:
     return math.prod([x.shape[axis] for axis in axes])
 
 
+def _total(call: Call, x: Array, axes: Axes) -> Array:
+    in_float32 = x.itemsize == 2 and x.dtype != np.float16 and call.node.op in ("Sum", "Mean")
+    return total(call, x, axes, np.float32 if in_float32 else None)
+
+
 @_reduction("Sum")
 def sum_over(call: Call, x: Array, axes: Axes) -> Any:
     """The sum over `axes`, in the type of `x`."""
-    return narrow(call, total(call, x, axes), x.dtype) if is_inexact(x.dtype) else x.sum(axes, x.dtype)
+    return narrow(call, _total(call, x, axes), x.dtype) if is_inexact(x.dtype) else x.sum(axes, x.dtype)
 
 
 @_reduction("Mean")
@@ -93,7 +98,7 @@ def _mean(call: Call, x: Array, axes: Axes) -> Any:
             raise Unsupported("the mean of no complex numbers depends on the platform")
         if call.reproducible and count > float_limits(x.dtype)[2]:
             raise Unsupported(f"the number of elements overflows {x.dtype}")
-        return narrow(call, total(call, x, axes) / count, x.dtype)
+        return narrow(call, _total(call, x, axes) / count, x.dtype)
     sums = x.sum(axes, np.uint64 if x.dtype.kind == "u" else np.int64)
     divisor = max(count, 1)
     return ((sums - np.fmod(sums, divisor)) // divisor).astype(x.dtype)

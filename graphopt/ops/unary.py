@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir.dtypes import Array
-from graphopt.ops.binary import decline_denormals, multiply
-from graphopt.ops.common import flush_denormals, is_float, same_shape, transcendental
+from graphopt.ops.binary import multiply
+from graphopt.ops.common import decline_denormals, flush_denormals, is_float, same_shape, transcendental
 from graphopt.ops.complex_numbers import complex_function
 from graphopt.ops.registry import Call, Unsupported, kernel, shape_rule
 
@@ -61,7 +61,8 @@ def _round(call: Call, x: Array) -> Any:
 def _sign(call: Call, x: Array) -> Any:
     if x.dtype.kind == "c":
         return complex_function(call, np.sign, x)
-    return np.sign(flush_denormals(x))
+    decline_denormals(call, x)
+    return np.sign(x) + x.dtype.type(0)  # never -0
 
 
 @elementwise("Square")

@@ -109,9 +109,9 @@ def run_tensorflow(op, *inputs, **attrs):
 def check(op, *inputs, ulps=0, atol=0.0, may_decline=False, shapes=True, **attrs):
     """Assert that folding, Session and shape inference all agree with TensorFlow, and say how.
 
-    Results have the same bits, any NaN standing for any other, or are within `ulps` plus `atol`. A Session may
-    differ in the sign of a zero. Where TensorFlow raises, so must the kernel. Unsupported fails the check
-    unless `may_decline`; a Session is not compared where folding declines. `shapes=False` skips the shape rule.
+    Results have the same bits, any NaN standing for any other, or are within `ulps` plus `atol`. A Session
+    may differ in the sign of a zero. Where TensorFlow raises, so must the kernel. Unsupported fails the check
+    unless `may_decline`; a Session is not compared where folding declines. `shapes=False` skips the rule.
     """
     node, arrays = make_node(op, *inputs, **attrs)
     expected = _run_theirs(node, arrays)
@@ -160,11 +160,13 @@ def _run_theirs(node, arrays):
         if dtype == dtypes.STRING:
             tensors.append(tf.constant(array.ravel().tolist(), tf.string, array.shape))
         elif dtype in dtypes.QUANTIZED:
-            tensors.append(tf.bitcast(tf.constant(array.copy()), tf.as_dtype(dtype)))
+            tensors.append(tf.constant(array.copy(), tf.as_dtype(dtype)))
         else:
             tensors.append(tf.constant(array.copy()))
     attrs = []
-    for name in node.attr_names:
+    # Eager execution does not fill in the defaults of type attrs.
+    type_attrs = [name for name, attr in node.signature.attrs.items() if attr.type == "type"]
+    for name in dict.fromkeys(node.attr_names + type_attrs):
         value = node.attr(name)
         attrs += [name, list(value) if isinstance(value, tuple) else value]
     try:

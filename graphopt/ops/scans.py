@@ -1,0 +1,48 @@
+"""Running totals along an axis. TensorFlow computes them in order, so the native type gives its very bits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir.dtypes import Array
+from graphopt.ops.common import (
+    decline_denormals,
+    flush_denormals,
+    is_float,
+    normalize_axis,
+    same_shape,
+    scalar_of,
+    transcendental,
+)
+from graphopt.ops.registry import Call, KernelError, Unsupported, kernel, shape_rule
+
+_SCANS: dict[str, tuple[np.ufunc, float]] = {
+    "Cumsum": (np.add, 0),
+    "Cumprod": (np.multiply, 1),
+    "CumulativeLogsumexp": (np.logaddexp, -np.inf),
+}
+shape_rule(*_SCANS)(same_shape)
+
+
+@kernel(*_SCANS)
+def _scan(call: Call, x: Array, axis: Array) -> Any:
+    node = call.node
+    index = normalize_axis(scalar_of(axis, "the axis"), x.ndim, KernelError)
+    function, start = _SCANS[node.op]
+    order = slice(None, None, -1 if node.attr("reverse") else 1)
+    terms = np.moveaxis(flush_denormals(x), index, 0)[order]
+    terms = np.concatenate([np.full((1, *terms.shape[1:]), start, x.dtype), terms])
+    if call.reproducible and function is np.multiply and x.dtype.kind == "c":
+        raise Unsupported("the rounding of complex products depends on the platform")
+    if function is np.logaddexp:
+        if call.reproducible and (not np.isfinite(x).all() or node.attr("exclusive") or x.itemsize == 2):
+            raise Unsupported("TensorFlow starts this scan from the lowest finite number, not from -inf")
+        result = transcendental(call, function.accumulate, terms)
+    else:
+        result = function.accumulate(terms, dtype=x.dtype)
+    if is_float(x.dtype) or x.dtype.kind == "c":
+        decline_denormals(call, result)  # flushing one would change all that follows
+    result = result[:-1] if node.attr("exclusive") else result[1:]
+    return np.moveaxis(result[order], 0, index)
