@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.client import pywrap_tf_session
-from tensorflow.python.framework import kernels
+from tensorflow.python.framework import kernels, op_def_registry
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -37,7 +37,10 @@ def cpu_kernels() -> dict[str, list[Constraints]]:
         if kernel.device_type in ("CPU", "DEFAULT") and not kernel.label:
             types = {each.name: sorted(each.allowed_values.list.type) for each in kernel.constraint}
             allowed = {name: each for name, each in types.items() if each}  # others constrain a string attr
-            by_op[kernel.op].append(dict(sorted(allowed.items())))
+            op = op_def_registry.get(kernel.op)
+            # A kernel that constrains an attr which its op lacks, as TopK's does, is never chosen.
+            if op is None or allowed.keys() <= {attr.name for attr in op.attr}:
+                by_op[kernel.op].append(dict(sorted(allowed.items())))
     return {op: merge(by_op[op]) for op in sorted(by_op)}
 
 
