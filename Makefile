@@ -52,3 +52,19 @@ $(VENV)/.test $(VENV)/.oracle $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base
 
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
+
+.PHONY: rules-page
+rules-page: $(VENV)/.base ## Rebuild docs/rules.md from the rules in the source
+	$(BIN)/python scripts/build_rules_page.py
+
+.PHONY: programs
+programs: $(VENV)/.test $(VENV)/.oracle ## Compare 2,000 random programs with TensorFlow
+	GRAPHOPT_PROGRAMS=2000 $(BIN)/python -m pytest -n 2 --require-tensorflow tests/test_programs.py $(ARGS)
+
+.PHONY: pictures
+pictures: $(VENV)/.base ## Redraw docs/images/ (needs Graphviz)
+	@mkdir -p build/pictures
+	cp sample_graphs/convnet.pb build/pictures/before.pb
+	cd build/pictures && $(abspath $(BIN))/python -m graphopt fold before.pb after.pb --set is_training=false
+	cd build/pictures && $(abspath $(BIN))/python -m graphopt draw after.pb --against before.pb \
+		--around conv1 --radius 1 --max-boxes 16 -o ../../docs/images/before-after.svg

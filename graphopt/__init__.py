@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from graphopt.analysis.deadness import Deadness, Predicate, analyze_deadness
     from graphopt.errors import (
         Diagnostic,
         FailedPreconditionError,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from graphopt.passes.outcome import Report
 
 _HOMES = {
+    "Deadness": "analysis.deadness",
     "Diagnostic": "errors",
     "FailedPreconditionError": "errors",
     "FileError": "errors",
@@ -39,17 +41,19 @@ _HOMES = {
     "InvalidGraphError": "errors",
     "Node": "ir.node",
     "NodeBuilder": "ir.builder",
+    "Predicate": "analysis.deadness",
     "Report": "passes.outcome",
     "TensorRef": "ir.node",
+    "analyze_deadness": "analysis.deadness",
     "fold": "passes.fold",
     "load": "files.reading",
     "optimize": "passes.optimize",
     "save": "files.writing",
 }
 __all__ = [
-    "Diagnostic", "FailedPreconditionError", "FileError", "FoldedTensor", "Graph", "GraphoptError",
-    "InternalError", "InvalidArgumentError", "InvalidGraphError", "Node", "NodeBuilder", "Report",
-    "TensorRef", "fold", "load", "optimize", "save",
+    "Deadness", "Diagnostic", "FailedPreconditionError", "FileError", "FoldedTensor", "Graph",
+    "GraphoptError", "InternalError", "InvalidArgumentError", "InvalidGraphError", "Node", "NodeBuilder",
+    "Predicate", "Report", "TensorRef", "analyze_deadness", "fold", "load", "optimize", "save",
 ]  # fmt: skip
 
 

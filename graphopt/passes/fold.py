@@ -6,11 +6,12 @@ from typing import Unpack
 
 from graphopt.ir.graph import Graph
 from graphopt.passes.constant_folding import FOLD_CONSTANTS
+from graphopt.passes.dead_branches import REMOVE_DEAD_BRANCHES
 from graphopt.passes.options import RewriteOptions
 from graphopt.passes.outcome import Report
 from graphopt.passes.pipeline import rewrite
 
-FOLD_PASSES = (FOLD_CONSTANTS,)
+FOLD_PASSES = (FOLD_CONSTANTS, REMOVE_DEAD_BRANCHES)
 
 
 def fold(graph: Graph, **options: Unpack[RewriteOptions]) -> Report:

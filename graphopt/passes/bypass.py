@@ -1,0 +1,151 @@
+"""Taking out the Switches and Merges that have nothing left to choose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphopt.analysis.liveness import Liveness
+from graphopt.ir import dtypes
+from graphopt.ir.builder import NodeBuilder, make_const, make_identity
+from graphopt.ir.changes import Patch
+from graphopt.ir.control_flow import ENTERS, NEXT_ITERATIONS
+from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef
+from graphopt.passes.branch_controls import BranchControls
+from graphopt.passes.base import Scope
+
+
+class Bypass:
+    """Adds edits to a patch. Give it nodes in execution order."""
+
+    def __init__(self, scope: Scope, liveness: Liveness, anchors: BranchControls, patch: Patch) -> None:
+        self._scope, self._graph, self._liveness = scope, scope.graph, liveness
+        self._anchors, self._patch = anchors, patch
+
+    def switch(self, node: Node, port: int) -> None:
+        """Replace a Switch that always takes output `port`, and whose other outputs nothing reads."""
+        liveness, (data, selector) = self._liveness, node.inputs
+        controls = self._anchors.for_controls(node.control_inputs)
+        without_selector = liveness.predicates.all_of(
+            [liveness.tensor(data), *map(liveness.control, controls)]
+        )
+        is_implied = liveness.predicates.implies(without_selector, liveness.tensor(selector))
+        if selector != data and (not is_implied or self._anchors.orders_anything(selector.node)):
+            controls += self._anchor_on(selector, node)
+        if port and node.name in self._scope.roots:  # the tensor must keep its name
+            self._patch.put(self._identity_n(node, [data] * (port + 1), controls))
+            return
+        self._pass_on(node, port, data, controls)
+        for reader in self._graph.consumers(node.name):
+            is_pivot = reader.op == "Identity" and reader.inputs == ((node.name, port),)
+            if is_pivot and not reader.control_inputs and reader.name not in self._scope.frozen:
+                self._replace_control(reader.name, self._anchors.replaced[node.name])
+
+    def merge(self, node: Node, positions: Sequence[int], controls: tuple[str, ...]) -> None:
+        """Leave a Merge with the inputs at `positions`, and these control inputs."""
+        liveness, index = self._liveness, TensorRef(node.name, 1)
+        inputs = [node.inputs[position] for position in positions]
+        runs = liveness.node(node.name)
+        # A dead control input would kill an Identity, but does not kill a Merge.
+        if len(inputs) == 1 and all(liveness.predicates.implies(runs, liveness.control(c)) for c in controls):
+            self._single_merge(node, positions[0], self._anchors.for_controls(controls))
+        elif (tuple(inputs), controls) != (node.inputs, node.control_inputs):
+            narrowed = node.edited(attrs={"N": len(inputs)}).rewired(inputs=inputs, control_inputs=controls)
+            if positions[-1] == len(positions) - 1 or not self.is_read(index):
+                self._patch.put(narrowed)
+            else:
+                self._renumbered_merge(narrowed, positions)
+
+    def boundary(self, node: Node) -> None:
+        """Turn an Enter, Exit or LoopCond of a loop that never iterates into a plain copy."""
+        self._patch.put(self._identity(node, node.inputs[0], node.control_inputs))
+
+    def is_read(self, tensor: TensorRef) -> bool:
+        """Whether the tensor is a named output or an input of a node that stays."""
+        readers = self._graph.consumers(tensor.node)
+        stays = (reader for reader in readers if reader.name not in self._patch.removed)
+        return tensor in self._scope.outputs or any(tensor in reader.inputs for reader in stays)
+
+    def _single_merge(self, node: Node, position: int, controls: tuple[str, ...]) -> None:
+        data, index = node.inputs[position], TensorRef(node.name, 1)
+        value = np.array(position, np.int32)
+        if index in self._scope.outputs:
+            anchors = self._anchor_on(data, node)
+            const = make_const(self._name(node, "value_index"), value, control_inputs=anchors)
+            self._patch.put(const)
+            self._patch.put(self._identity_n(node, [data, TensorRef(const.name)], controls))
+            return
+        self._pass_on(node, 0, data, controls)
+        if self.is_read(index):
+            anchors = self._anchors.replaced[node.name]
+            const = make_const(self._name(node, "value_index"), value, control_inputs=anchors)
+            self._patch.put(const)
+            self._patch.forward(index, TensorRef(const.name))
+
+    def _renumbered_merge(self, narrowed: Node, positions: Sequence[int]) -> None:
+        """Look up the position that each remaining input used to have."""
+        patch, name = self._patch, self._name(narrowed, "live")
+        table = make_const(
+            self._name(narrowed, "positions"), np.array(positions, np.int32), control_inputs=[name]
+        )
+        lookup = NodeBuilder(self._name(narrowed, "value_index"), "Gather").input(table, TensorRef(name, 1))
+        index = lookup.attr("Tparams", dtypes.INT32).attr("Tindices", dtypes.INT32).build()
+        for new in (narrowed.rewired(name=name), table, index):
+            patch.put(new)
+        patch.forward(TensorRef(narrowed.name), TensorRef(name))
+        patch.forward(TensorRef(narrowed.name, 1), TensorRef(index.name))
+        self._replace_control(narrowed.name, (name,))
+        patch.remove(narrowed.name)
+
+    def _pass_on(self, node: Node, port: int, data: TensorRef, controls: tuple[str, ...]) -> None:
+        """Serve the readers of one output from `data`: directly if that is the same, else by an Identity."""
+        graph, patch, output = self._graph, self._patch, TensorRef(node.name, port)
+        anchors = self._anchors.for_tensor(data)
+        is_direct = (
+            not controls
+            and self._scope.is_removable(node.name)
+            and graph.dtype(data) == graph.dtype(output)  # else the node reads a reference variable
+            and graph[data.node].op not in ENTERS | NEXT_ITERATIONS  # a Merge treats these specially
+            and anchors is not None  # else control edges need this node to hang on
+        )
+        if is_direct:
+            patch.forward(output, data)
+            patch.remove(node.name)
+        else:
+            patch.put(self._identity(node, data, controls))
+            if port:
+                patch.forward(output, TensorRef(node.name))
+        if anchors is not None and len(joined := tuple(dict.fromkeys(anchors + controls))) <= 1:
+            self._replace_control(node.name, joined)
+        else:
+            self._anchors.replaced[node.name] = (node.name,)
+
+    def _replace_control(self, name: str, anchors: tuple[str, ...]) -> None:
+        self._anchors.replaced[name] = anchors
+        self._patch.forward_control(name, anchors)
+
+    def _anchor_on(self, tensor: TensorRef, user: Node) -> tuple[str, ...]:
+        if (anchors := self._anchors.for_tensor(tensor)) is not None:
+            return anchors
+        anchor = make_identity(self._name(user, "anchor"), tensor, self._graph.dtype(tensor) or dtypes.BOOL)
+        self._patch.put(anchor)
+        return (anchor.name,)
+
+    def _identity(self, node: Node, data: TensorRef, controls: Sequence[str]) -> Node:
+        dtype = self._graph.dtype(TensorRef(node.name)) or dtypes.BOOL
+        builder = _like(node, "RefIdentity" if dtypes.is_ref(dtype) else "Identity", controls)
+        return builder.input(data).attr("T", dtypes.base(dtype)).build()
+
+    def _identity_n(self, node: Node, inputs: list[TensorRef], controls: Sequence[str]) -> Node:
+        types = [dtypes.base(dtype) for dtype in (node.output_dtypes or ())[: len(inputs)]]
+        return _like(node, "IdentityN", controls).input(*inputs).attr("T", types).build()
+
+    def _name(self, node: Node, suffix: str) -> str:
+        return self._graph.unique_name(f"{node.name}/{suffix}", self._patch.nodes)
+
+
+def _like(node: Node, op: str, controls: Sequence[str]) -> NodeBuilder:
+    """A node of another op, with the same name and placement."""
+    builder = NodeBuilder(node.name, op).device(node.device).control_input(*controls)
+    return builder.attr(COLOCATION_ATTR, node.colocation)

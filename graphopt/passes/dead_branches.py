@@ -1,0 +1,184 @@
+"""Removing what can never run, and the Switches and Merges that chose it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from graphopt.analysis.cycles import find_cycles
+from graphopt.analysis.dead_causes import DeadCauses
+from graphopt.analysis.deadness_checks import never_live
+from graphopt.analysis.frames import ROOT, back_edges, find_frames
+from graphopt.analysis.liveness import Liveness, find_liveness
+from graphopt.analysis.predicates import FALSE, UNKNOWN
+from graphopt.errors import InvalidGraphError
+from graphopt.ir.changes import Patch
+from graphopt.ir.control_flow import CONTROL_FLOW, ENTERS, EXITS, MERGES, RECVS, SWITCHES
+from graphopt.ir.node import Node, TensorRef
+from graphopt.ops.effects import has_side_effects
+from graphopt.passes.branch_controls import BranchControls
+from graphopt.passes.base import Pass, Scope
+from graphopt.passes.bypass import Bypass
+from graphopt.passes.scopes import listed
+
+_NAME = "dead-branches"
+_TRANSFERS = RECVS | {"_Send", "_HostSend", "Send"}  # they run even when dead, to tell their peer so
+
+
+def _plan(scope: Scope) -> Iterator[Patch]:
+    graph = scope.graph
+    if (SWITCHES | MERGES).isdisjoint([node.op for node in graph]) or find_cycles(graph):
+        return
+    liveness = find_liveness(
+        graph, find_frames(graph), fed=scope.fed, feeds_optional=True, opaque=scope.frozen
+    )
+    if dead_outputs := [ref for ref in sorted(scope.outputs) if liveness.tensor(ref) == FALSE]:
+        causes = DeadCauses(liveness)
+        raise InvalidGraphError(
+            replace(never_live(ref, causes), function=graph.function_name) for ref in dead_outputs
+        )
+    _note_what_was_declined(scope, liveness)
+    patch = _Removal(scope, liveness).plan()
+    if not patch.removed and not patch.nodes:
+        return
+    if gone := sorted(scope.inferred.intersection(patch.removed)):
+        scope.note(f"Removed what can never run and nothing reads: {listed(gone)}.")
+    updates = [node.name for node in graph if _is_update(node) and node.name not in patch.removed]
+    yield patch
+    if updates and (lost := sorted(set(updates) - graph.ancestors(scope.sinks()))):
+        scope.note(
+            "Removed side effects that ran on every branch, but that only a dead branch asked for: "
+            f"{listed(lost)}. Name them in --outputs to keep them."
+        )
+
+
+REMOVE_DEAD_BRANCHES = Pass(
+    _NAME, "Remove branches that are never taken, with their Switches and Merges.", _plan
+)
+
+
+def _note_what_was_declined(scope: Scope, liveness: Liveness) -> None:
+    for finding in liveness.frames.oddities:
+        if liveness.node(finding.node or "") != FALSE:
+            subject = replace(finding, remedy=None)
+            scope.note(f"A loop was left as it is, but for branches proven dead: {subject}.")
+    if UNKNOWN in liveness.conditional.values():
+        scope.note("The deadness analysis reached its limits, so some dead branches may remain.")
+
+
+def _is_update(node: Node) -> bool:
+    """Whether the node is there for its side effect alone."""
+    signature = node.signature
+    if (
+        signature is None
+        or node.op in CONTROL_FLOW
+        or (signature.outputs and not signature.outputs[0].is_ref)
+    ):
+        return False
+    return bool(signature.inputs) and has_side_effects(node) and node.op != "RefIdentity"
+
+
+class _Removal:
+    def __init__(self, scope: Scope, liveness: Liveness) -> None:
+        self.scope, self.graph, self.liveness = scope, scope.graph, liveness
+        self.patch, self.anchors = Patch(), BranchControls(scope, liveness)
+        self.bypass = Bypass(scope, liveness, self.anchors, self.patch)
+        self.dead = {name: None for name, predicate in liveness.conditional.items() if predicate == FALSE}
+
+    def plan(self) -> Patch:
+        scope, nodes = self.scope, self.graph.nodes
+        live = [nodes[name] for name in self.liveness.conditional if name not in self.dead]
+        # Only these two ops can do without a dead input.
+        joins = {
+            node.name: (self._inputs_to_keep(node), self.anchors.without_dead_controls(node))
+            for node in live
+            if (node.op in MERGES or node.op == "ControlTrigger") and node.name not in scope.frozen
+        }
+        kept, read_though_dead = self._dead_but_needed(live, joins)
+        for name in self.dead:
+            if name not in kept:
+                self.patch.remove(name)
+        idle = self._idle_loops(live, kept)
+        for node in live:
+            if node.op in MERGES and node.name in joins:
+                self.bypass.merge(node, *joins[node.name])
+            elif node.name in joins and joins[node.name][1] != node.control_inputs:
+                self.patch.put(node.rewired(control_inputs=joins[node.name][1]))
+            elif node.op in SWITCHES:
+                self._switch(node, read_though_dead)
+            elif idle and self._loop_bounded_by(node) in idle:
+                self.bypass.boundary(node)
+        return self.patch
+
+    def _inputs_to_keep(self, node: Node) -> list[int]:
+        liveness, everything = self.liveness, list(range(len(node.inputs)))
+        live = [position for position in everything if liveness.tensor(node.inputs[position]) != FALSE]
+        if live == everything:
+            return everything
+        back = set(back_edges(node, self.graph))
+        if back and liveness.loops[liveness.frames.frame_of(node.name)].onward != FALSE:
+            # A loop variable needs its way in and its way round, even if one is dead.
+            goes_round = any(node.inputs[position] in back for position in live)
+            live = sorted({*live, *[p for p in everything if not goes_round or node.inputs[p] not in back]})
+        is_renumbered = live[-1] != len(live) - 1
+        if is_renumbered and node.name in self.scope.roots and self.bypass.is_read(TensorRef(node.name, 1)):
+            is_plain = len(live) == 1 and not node.control_inputs
+            return live if is_plain else everything
+        return live
+
+    def _dead_but_needed(
+        self, live: list[Node], joins: dict[str, tuple[list[int], tuple[str, ...]]]
+    ) -> tuple[set[str], set[str]]:
+        """The dead nodes that must stay, and the nodes with a dead output that must."""
+        scope, liveness, nodes = self.scope, self.liveness, self.graph.nodes
+        wanted = [
+            name
+            for name in self.dead
+            if (name in scope.roots and name not in scope.inferred) or nodes[name].op in _TRANSFERS
+        ]
+        for name in wanted:
+            scope.skip(nodes[name], "it never runs, but something outside the graph refers to it", _NAME)
+        kept = set(wanted)
+        read_though_dead: set[str] = set()
+        readers = live + [nodes[name] for name in wanted]
+        for node in readers:  # grows
+            inputs, controls = node.inputs, node.control_inputs
+            if node.name in joins:
+                positions, controls = joins[node.name]
+                inputs = tuple(inputs[position] for position in positions)
+            read_though_dead.update(ref.node for ref in inputs if liveness.tensor(ref) == FALSE)
+            for name in [*[ref.node for ref in inputs], *controls]:
+                if name in self.dead and name not in kept:
+                    kept.add(name)
+                    readers.append(nodes[name])
+        return kept, read_though_dead
+
+    def _switch(self, node: Node, read_though_dead: Collection[str]) -> None:
+        liveness = self.liveness
+        ports = range(len(node.output_dtypes or ()))
+        taken = [port for port in ports if liveness.tensor(TensorRef(node.name, port)) != FALSE]
+        if len(taken) != 1:
+            return
+        iterates = liveness.loops[liveness.frames.frame_of(node.name)].onward != FALSE
+        if node.name in self.scope.frozen:
+            self.scope.skip(node, self.scope.frozen[node.name], _NAME)
+        elif node.name in read_though_dead:
+            self.scope.skip(node, "a node that must stay reads its dead output", _NAME)
+        elif iterates and self.graph[node.inputs[1].node].op == "LoopCond":
+            self.scope.skip(node, "its loop never ends", _NAME)
+        elif taken[0] and node.op == "RefSwitch" and node.name in self.scope.roots:
+            self.scope.skip(node, "its output must keep its name", _NAME)
+        else:
+            self.bypass.switch(node, taken[0])
+
+    def _loop_bounded_by(self, node: Node) -> str | None:
+        if node.op in ENTERS:
+            return self.liveness.frames.output_frame(node.name)
+        return self.liveness.frames.frame_of(node.name) if node.op in EXITS or node.op == "LoopCond" else None
+
+    def _idle_loops(self, live: list[Node], kept: Collection[str]) -> set[str]:
+        """The loops that never get to a second iteration, and so need no frame."""
+        frames = self.liveness.frames
+        idle = {f for f, loop in self.liveness.loops.items() if loop.onward == FALSE and not loop.may_stall}
+        idle -= {ROOT, *map(frames.frame_of, kept), *map(frames.output_frame, kept)}
+        return idle - {self._loop_bounded_by(node) for node in live if node.name in self.scope.frozen}
