@@ -6,6 +6,7 @@ and inputs are numbered ports as in any graph, so no pass has to know the `node:
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -201,6 +202,14 @@ def _boundary(name: str, op: str, index: int, argument: Argument) -> Node:
     proto.attr["T"].type = argument.dtype + (100 if argument.is_ref else 0)  # type: ignore[assignment]
     proto.attr["index"].i = index
     return Node(name, op, (), (), op_signature(op), proto)
+
+
+def count_ops(graph: Graph) -> dict[str, int]:
+    """How many nodes of each op the graph and its functions have, by op name."""
+    counts = Counter(node.op for node in graph)
+    for function in graph.functions.values():
+        counts.update(function.ops())
+    return dict(sorted(counts.items()))
 
 
 def called_functions(node: Node, graph: Graph) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle, islice
 
@@ -13,6 +12,7 @@ from graphopt.analysis.interface import find_inputs
 from graphopt.analysis.validation import check_nodes
 from graphopt.errors import InternalError, InvalidArgumentError, InvalidGraphError
 from graphopt.ir.changes import Patch
+from graphopt.ir.function import count_ops
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.effects import VARIABLES
@@ -52,7 +52,7 @@ class _Run:
     def run(self) -> Report:
         graph, start = self.graph, self.graph.revision
         self.progress("checking")
-        ops_before = _count_ops(graph)
+        ops_before = count_ops(graph)
         faults = {body.function_name: check_before(body) for body in graph.bodies()}
         links, nodes_before = colocation_links(graph), dict(graph.nodes)
         self.scopes = scopes = Scopes(graph, self.options)
@@ -89,7 +89,7 @@ class _Run:
             outputs_from=scopes.outputs.source,
             pinned=tuple(map(str, scopes.pinned)),
             ops_before=ops_before,
-            ops_after=_count_ops(graph),
+            ops_after=count_ops(graph),
             folds=tuple(fold for scope in done for fold in sorted(scope.folds.values())),
             skips=tuple(skip for scope in done for skip in sorted(set(scope.skips.values()))),
             notes=tuple(dict.fromkeys(note for scope in done for note in scope.notes)),
@@ -143,13 +143,6 @@ class _Run:
             return False
         prune(scope, each.name)
         return True
-
-
-def _count_ops(graph: Graph) -> dict[str, int]:
-    counts = Counter(node.op for node in graph)
-    for function in graph.functions.values():
-        counts.update(function.ops())
-    return dict(sorted(counts.items()))
 
 
 def _loader_feeds(graph: Graph) -> set[TensorRef]:

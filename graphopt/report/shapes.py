@@ -12,5 +12,5 @@ _LIMITS = Limits(max_constant_bytes=1 << 16, max_total_bytes=1 << 26, max_total_
 def infer_shapes(graph: Graph) -> tuple[Inference, set[str]]:
     """What is known of each tensor, and the nodes that are malformed and so were passed over."""
     findings = (*graph.defects, *check_nodes(graph))
-    malformed = {finding.node for finding in findings if finding.node and finding.severity == "error"}
+    malformed = {f.node for f in findings if f.node is not None and f.severity == "error"}
     return infer(graph, opaque=malformed, limits=_LIMITS), malformed

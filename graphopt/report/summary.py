@@ -13,11 +13,11 @@ from graphopt.analysis.interface import find_inputs, find_outputs, signature_inp
 from graphopt.files.container import MetaGraph
 from graphopt.ir import dtypes
 from graphopt.ir.attrs import FunctionRef
+from graphopt.ir.function import count_ops
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ir.shapes import Shape, decode_shape
 from graphopt.ir.tensors import StoredTensor, TensorError
-from graphopt.report.census import count_ops, function_nodes
 from graphopt.report.shapes import infer_shapes
 from graphopt.report.values import MOST_ELEMENTS
 from graphopt.schema.signatures import op_signature
@@ -104,9 +104,7 @@ def summarize(graph: Graph) -> Summary:
     weights = [(node, body) for body in graph.bodies() for node in body if node.op == "Const"]
     constants = [constant for node, body in weights if (constant := _constant(node, body))]
     functions = [
-        FunctionSummary(
-            name, len(f.arguments), len(f.results), len(function_nodes(f)), f.signature.is_stateful
-        )
+        FunctionSummary(name, len(f.arguments), len(f.results), len(f.ops()), f.signature.is_stateful)
         for name, f in sorted(graph.functions.items())
     ]
     sizes = {function.name: function.nodes for function in functions}

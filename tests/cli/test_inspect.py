@@ -64,10 +64,11 @@ def test_a_malformed_graph_is_still_described(tmp_path):
       node { name: "cut" op: "Merge" input: ["missing", "x:7"] }
       node { name: "c" op: "Const" attr { key: "value" value { i: 1 } } }
       node { name: "v" op: "VariableV2" attr { key: "shape" value { s: "no" } } }
+      node { name: "" op: "VarHandleOp" }
       node { name: "w" op: "While" attr { key: "body" value { i: 1 } } }
       node { name: "self" op: "Custom" input: "self" }""")
     found = facts(path)
-    assert found["malformed"] == ["c", "cut", "twice", "v", "w", "x"]
+    assert found["malformed"] == ["", "c", "cut", "twice", "v", "w", "x"]
     assert found["unknown_ops"] == ["Custom"]
     assert "Malformed (run lint)" in inspect(path)
 

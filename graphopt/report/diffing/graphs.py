@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from graphopt.ir.function import Function, count_ops
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node
-from graphopt.report.census import body_nodes, count_ops
+from graphopt.ir.node import Node, TensorRef
 from graphopt.report.diffing.nodes import Delta, compare_nodes
 from graphopt.report.diffing.properties import compare_headers, compare_properties
+from graphopt.schema.signatures import op_signature
 
 Status = Literal["added", "removed", "rewired", "changed"]
 
@@ -60,7 +61,7 @@ def compare_graphs(a: Graph, b: Graph) -> Difference:
             continue
         if deltas := compare_headers(old.to_proto(), new.to_proto()):
             functions.append(FunctionDifference(name, "changed", tuple(deltas)))
-        nodes += compare_bodies(body_nodes(old), body_nodes(new), name)
+        nodes += compare_bodies(_body_nodes(old), _body_nodes(new), name)
     properties = compare_properties(a, b)
     return Difference(tuple(properties), tuple(functions), tuple(nodes), count_ops(a), count_ops(b))
 
@@ -79,3 +80,15 @@ def compare_bodies(
             yield NodeDifference(
                 name, b[name].op, function, "rewired" if rewired else "changed", tuple(deltas)
             )
+
+
+def _body_nodes(function: Function) -> Mapping[str, Node]:
+    """The nodes of a body by name. A generic function has no Graph, so its inputs stay as spelled."""
+    if function.body is not None:
+        return function.body.nodes
+    nodes = {}
+    for proto in function.to_proto().node_def:
+        inputs = tuple(TensorRef(text) for text in proto.input if not text.startswith("^"))
+        controls = tuple(text[1:] for text in proto.input if text.startswith("^"))
+        nodes[proto.name] = Node(proto.name, proto.op, inputs, controls, op_signature(proto.op), proto)
+    return nodes

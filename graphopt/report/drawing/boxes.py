@@ -12,6 +12,7 @@ from graphopt.ir.graph import Graph
 
 Sources: TypeAlias = Mapping[str, Sequence[str]]
 """The nodes to draw, each with the names behind its inputs."""
+_FOCUSED_RUNS = 4  # few, which leaves room to look into those that matter
 
 
 class Box(NamedTuple):
@@ -112,8 +113,8 @@ def _open_scopes(names: Sequence[str], focus: set[str], limit: int) -> list[Box]
             is_worthwhile = in_focus or is_dominant or (box.last is None and 4 * size > largest_shut)
             parts = _parts(box.nodes) if is_worthwhile else []
             parts.sort(key=lambda part: position[part.nodes[-1]])
-            if len(parts) > room and 0 < 4 * in_focus <= size:  # leave room to look into the runs that matter
-                parts = _crowd(parts, room, min(room // 2, 4), fair_size)
+            if len(parts) > room >= 2 * _FOCUSED_RUNS and 0 < 4 * in_focus <= size:
+                parts = _crowd(parts, room, _FOCUSED_RUNS, fair_size)
             elif len(parts) > room and is_dominant:
                 parts = _crowd(parts, room, limit * size // len(names) // 2, fair_size)
             if 1 < len(parts) <= room:

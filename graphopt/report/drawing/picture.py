@@ -34,6 +34,7 @@ _CHANGES: dict[str, tuple[Tone, str]] = {
     "added": ("green", "added"),
 }
 _MOST_CONTROL_ARROWS = 8
+_MOST_OUTLINED = 4  # outlining all of a scope would single out nothing
 _BOUNDARY_OPS = INPUT_OPS | {ARG, RETVAL}
 
 
@@ -96,6 +97,7 @@ def _drawn(graph: Graph, centres: set[str], view: View) -> set[str]:
 def _boxes(graphs: Sequence[Graph], drawn: set[str], focus: Collection[str], view: View) -> list[Box]:
     sources: dict[str, list[str]] = {}
     constants: set[str] = set()
+    computed: set[str] = set()  # in either graph: a pinned input keeps its box
     for graph in graphs:
         for node in graph.execution_order():
             if node.name in drawn:
@@ -103,7 +105,9 @@ def _boxes(graphs: Sequence[Graph], drawn: set[str], focus: Collection[str], vie
                 sources.setdefault(node.name, []).extend(data + sorted(node.control_inputs))
                 if node.op == "Const" or (node.op == "Identity" and constants.issuperset(data)):
                     constants.add(node.name)
-    return arrange(sources, constants, focus, view.max_boxes)
+                else:
+                    computed.add(node.name)
+    return arrange(sources, constants - computed, focus, view.max_boxes)
 
 
 def _legend(panels: Sequence[Panel], palette: Mapping[str, tuple[Tone, str]]) -> list[tuple[Tone, str]]:
@@ -163,7 +167,7 @@ class _Painter:
             box.title if box.last is None else f"{box.title} to {box.last}",
             self.tone(nodes, states, is_group),
             is_group,
-            not self.centres.isdisjoint(box.nodes),
+            len(self.centres) <= _MOST_OUTLINED and not self.centres.isdisjoint(box.nodes),
         )
 
     def describe(self, node: Node) -> str:
