@@ -27,8 +27,13 @@ if TYPE_CHECKING:
     from graphopt.passes.names import FoldedTensor
     from graphopt.passes.optimize import optimize
     from graphopt.passes.outcome import Report
+    from graphopt.runtime.errors import DeadTensorError, IterationLimitError, RunError, UnsupportedOpError
+    from graphopt.runtime.session import Session
+    from graphopt.runtime.verification import Verification
+    from graphopt.runtime.verify import verify
 
 _HOMES = {
+    "DeadTensorError": "runtime.errors",
     "Deadness": "analysis.deadness",
     "Diagnostic": "errors",
     "FailedPreconditionError": "errors",
@@ -39,21 +44,28 @@ _HOMES = {
     "InternalError": "errors",
     "InvalidArgumentError": "errors",
     "InvalidGraphError": "errors",
+    "IterationLimitError": "runtime.errors",
     "Node": "ir.node",
     "NodeBuilder": "ir.builder",
     "Predicate": "analysis.deadness",
     "Report": "passes.outcome",
+    "RunError": "runtime.errors",
+    "Session": "runtime.session",
     "TensorRef": "ir.node",
+    "UnsupportedOpError": "runtime.errors",
+    "Verification": "runtime.verification",
     "analyze_deadness": "analysis.deadness",
     "fold": "passes.fold",
     "load": "files.reading",
     "optimize": "passes.optimize",
     "save": "files.writing",
+    "verify": "runtime.verify",
 }
 __all__ = [
-    "Deadness", "Diagnostic", "FailedPreconditionError", "FileError", "FoldedTensor", "Graph",
-    "GraphoptError", "InternalError", "InvalidArgumentError", "InvalidGraphError", "Node", "NodeBuilder",
-    "Predicate", "Report", "TensorRef", "analyze_deadness", "fold", "load", "optimize", "save",
+    "DeadTensorError", "Deadness", "Diagnostic", "FailedPreconditionError", "FileError", "FoldedTensor",
+    "Graph", "GraphoptError", "InternalError", "InvalidArgumentError", "InvalidGraphError",
+    "IterationLimitError", "Node", "NodeBuilder", "Predicate", "Report", "RunError", "Session", "TensorRef",
+    "UnsupportedOpError", "Verification", "analyze_deadness", "fold", "load", "optimize", "save", "verify",
 ]  # fmt: skip
 
 

@@ -12,13 +12,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from graphopt.cli import options
+from graphopt.cli.destinations import check_destination
 from graphopt.cli.progress import progress
+from graphopt.cli.run_options import take_settings, verification_options
 from graphopt.cli.terminal import screen
+from graphopt.cli.verify import conclude
 from graphopt.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
+    from graphopt.ir.graph import Graph
     from graphopt.passes.outcome import Report
     from graphopt.report.formats import Format
+    from graphopt.runtime.verification import Verification
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -97,6 +102,8 @@ def rewrite_options(command: _Command) -> _Command:
         _flag("--strip-debug", "Remove Assert, CheckNumerics and Print."),
         _flag("--dry-run", "Report, but write nothing."),
         _flag("--check", "Write nothing, and exit 1 if the graph would change."),
+        _flag("--verify", "Run both graphs first, and write nothing unless they agree."),
+        verification_options,
         options.format_option("text", "json", "markdown"),
         options.report_option,
         options.verbose_option,
@@ -114,6 +121,7 @@ def run_rewrite(
     tags: tuple[str, ...] | None,
     dry_run: bool,
     check: bool,
+    verify: bool,
     form: Format,
     report_path: Path | None,
     verbose: bool,
@@ -130,14 +138,25 @@ def run_rewrite(
     if target is None and writes:
         raise click.UsageError("Missing argument 'OUT'. Only --dry-run and --check go without it.")
     target = source if target is None else target
+    feeds_path = settings["feeds"]
+    if (given := take_settings(settings)) and not verify:
+        raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} has no effect without --verify.")
+    verification = None
     with progress() as step, options.about(source):
         step(f"reading {source}")
         graph = load(source, tags=tags)
         assert isinstance(graph.origin, Origin)
         bytes_before = graph.origin.path.stat().st_size if graph.origin.path.is_file() else 0
         file, target_form = destination(graph, target)
-        _check_report_path(report_path, graph.origin.path, file)
+        check_destination(report_path, "--report", graph, file, feeds_path)
+        before = graph.copy() if verify else None
         report = rewrite(graph, keep_container=target_form.root is not pb.GraphDef, progress=step, **settings)
+        if before is not None:
+            step("verifying")
+            verification = _verify(before, graph, report, settings, given)
+    if verification is not None and not verification:
+        conclude(verification, (source, "its rewrite"), form, report_path, verbose, " Nothing was written.")
+    with progress() as step, options.about(source):
         step(f"writing {target}")
         # A signature made for a SavedModel picks its own outputs rather than take every loose end.
         outputs = () if report.outputs_from == "unconsumed nodes" else report.outputs
@@ -146,6 +165,10 @@ def run_rewrite(
             size, notes = save(graph, target, inputs=report.inputs, outputs=outputs)
         else:
             size = encoded_size(graph, target, inputs=report.inputs, outputs=outputs)
+    if verification is not None:
+        from graphopt.report.running import verification_note
+
+        notes = (verification_note(verification), *notes)
     color, width = screen(report_path)
     text = render_rewrite(
         report, form=form, source=source, target=target if writes else None, bytes_before=bytes_before,
@@ -156,11 +179,12 @@ def run_rewrite(
         click.get_current_context().exit(1)
 
 
-def _check_report_path(report_path: Path | None, *graph_files: Path) -> None:
-    """Refuse now what would fail, or destroy a graph, only after OUT was replaced."""
-    if report_path is None:
-        return
-    if report_path.resolve() in [file.resolve() for file in graph_files]:
-        raise click.BadParameter("it would overwrite IN or OUT.", param_hint="--report")
-    if not report_path.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {str(report_path.parent)!r}.", param_hint="--report")
+def _verify(
+    before: Graph, after: Graph, report: Report, settings: dict[str, Any], given: dict[str, Any]
+) -> Verification:
+    from graphopt.runtime.verify import verify
+
+    shared = {name: settings[name] for name in ("inputs", "pins", "input_shapes")}
+    return verify(
+        before, after, outputs=report.outputs, only_where_a_runs=settings["strip_debug"], **shared, **given
+    )

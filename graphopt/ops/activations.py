@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
+from graphopt.ops.checked import checked_shape
+from graphopt.ops.common import (
+    broadcast_shapes,
+    flush_unless_hurried,
+    merge_dims,
+    narrow,
+    same_shape,
+    transcendental,
+    with_rank,
+)
 from graphopt.ops.known import Known
-from graphopt.ops.nn_common import checked_shape, widen
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
 _SELU_SCALE = 1.0507009873554804934193349852946
@@ -34,13 +44,12 @@ _GRADIENTS: dict[str, Callable[[Node, Array, Array], Array]] = {
 }
 
 
-@shape_rule("Relu", "Relu6", "LeakyRelu", *_SMOOTH, *_GRADIENTS)
-def _activation_shape(node: Node, x: Known, *others: Known) -> Shape:
-    return x.shape
+shape_rule("Relu", "Relu6", "LeakyRelu", *_SMOOTH, *_GRADIENTS)(same_shape)
 
 
 @kernel("Relu", "Relu6")
 def _relu(call: Call, x: Array) -> Array:
+    x = flush_unless_hurried(call, x)
     if call.reproducible and x.dtype.kind not in "iu" and np.signbit(x[x == 0]).any():
         raise Unsupported("the sign that TensorFlow gives a negative zero depends on the tensor's length")
     result: Array = np.maximum(x, x.dtype.type(0))
@@ -51,21 +60,25 @@ def _relu(call: Call, x: Array) -> Array:
 def _leaky_relu(call: Call, x: Array) -> Array:
     if x.dtype.kind in "iu":
         raise Unsupported("LeakyRelu of integers is not implemented")
-    return np.where(x > 0, x, x * x.dtype.type(call.node.attr("alpha")))
+    x = flush_unless_hurried(call, x)
+    return narrow(call, np.where(x > 0, x, x * x.dtype.type(call.node.attr("alpha"))), x.dtype)
 
 
 @kernel(*_SMOOTH)
 def _smooth(call: Call, x: Array) -> Array:
-    return _SMOOTH[call.node.op](widen(call, x)).astype(x.dtype, copy=False)
+    return transcendental(call, _SMOOTH[call.node.op], x)
 
 
 @kernel(*_GRADIENTS)
 def _gradient(call: Call, dy: Array, x: Array) -> Array:
     if dy.shape != x.shape:
         raise KernelError(f"the shapes {format_shape(dy.shape)} and {format_shape(x.shape)} must be equal")
-    if x.dtype.kind in "iu" and call.node.op == "LeakyReluGrad":
+    gradient = partial(_GRADIENTS[call.node.op], call.node)
+    if x.dtype.kind not in "iu":
+        return transcendental(call, gradient, dy, x)
+    if call.node.op == "LeakyReluGrad":
         raise Unsupported("LeakyReluGrad of integers is not implemented")
-    return _GRADIENTS[call.node.op](call.node, widen(call, dy), widen(call, x)).astype(x.dtype, copy=False)
+    return gradient(dy, x)
 
 
 @shape_rule("Softmax", "LogSoftmax")
@@ -87,57 +100,46 @@ def _log_softmax(logits: Array) -> Array:
     return result
 
 
+def _probabilities(logits: Array) -> Array:
+    result: Array = np.exp(_shifted(logits))
+    result /= result.sum(axis=-1, keepdims=True)
+    return result
+
+
 @kernel("Softmax", "LogSoftmax")
 def _softmax(call: Call, logits: Array) -> Array:
     checked_shape(_softmax_shape, call, logits)
-    if call.node.op == "LogSoftmax":
-        return _log_softmax(widen(call, logits)).astype(logits.dtype, copy=False)
-    result: Array = np.exp(_shifted(widen(call, logits)))
-    result /= result.sum(axis=-1, keepdims=True)
-    return result.astype(logits.dtype, copy=False)
+    return transcendental(call, _probabilities if call.node.op == "Softmax" else _log_softmax, logits)
 
 
 @shape_rule("SoftmaxCrossEntropyWithLogits")
 def _cross_entropy_shape(node: Node, logits: Known, labels: Known) -> list[Shape]:
-    if logits.shape is None or labels.shape is None:
-        return [(None,), (None, None)]
-    if max(len(logits.shape), len(labels.shape)) != 2:
-        raise ShapeError("the logits and labels must broadcast to a matrix")
-    dims = []
-    for a, b in zip((1, 1, *logits.shape)[-2:], (1, 1, *labels.shape)[-2:], strict=True):
-        sizes = {a, b} - {1, None}
-        if len(sizes) > 1:
-            raise ShapeError(
-                f"{format_shape(logits.shape)} and {format_shape(labels.shape)} do not broadcast"
-            )
-        dims.append(sizes.pop() if sizes else 1 if a == b == 1 else None)
-    return [(dims[0],), tuple(dims)]
+    rows, classes = with_rank(broadcast_shapes(logits.shape, labels.shape), 2, "the logits and labels")
+    return [(rows,), (rows, classes)]
 
 
 @kernel("SoftmaxCrossEntropyWithLogits")
 def _cross_entropy(call: Call, logits: Array, labels: Array) -> list[Array]:
-    shape = checked_shape(lambda *args: _cross_entropy_shape(*args)[1], call, logits, labels)
-    logs, weights = _log_softmax(np.broadcast_to(widen(call, logits), shape)), widen(call, labels)
-    return [(weights * -logs).sum(axis=1).astype(logits.dtype), (np.exp(logs) - weights).astype(logits.dtype)]
+    logits = np.broadcast_to(logits, checked_shape(_cross_entropy_shape, call, logits, labels, output=1))
+    return [
+        transcendental(call, lambda x, weights: (weights * -_log_softmax(x)).sum(axis=1), logits, labels),
+        transcendental(call, lambda x, weights: _probabilities(x) - weights, logits, labels),
+    ]
 
 
 @shape_rule("SparseSoftmaxCrossEntropyWithLogits")
 def _sparse_cross_entropy_shape(node: Node, logits: Known, labels: Known) -> list[Shape]:
-    matrix = (None, None) if logits.shape is None else logits.shape
-    vector = (None,) if labels.shape is None else labels.shape
-    if len(matrix) != 2 or len(vector) != 1 or len({matrix[0], vector[0]} - {None}) > 1:
-        raise ShapeError("the logits must be a matrix, with one label for each row")
-    rows = vector[0] if matrix[0] is None else matrix[0]
-    return [(rows,), (rows, matrix[1])]
+    rows, classes = with_rank(logits.shape, 2, "the logits")
+    rows = merge_dims(rows, with_rank(labels.shape, 1, "the labels")[0])
+    return [(rows,), (rows, classes)]
 
 
 @kernel("SparseSoftmaxCrossEntropyWithLogits")
 def _sparse_cross_entropy(call: Call, logits: Array, labels: Array) -> list[Array]:
-    rows, classes = checked_shape(lambda *args: _sparse_cross_entropy_shape(*args)[1], call, logits, labels)
+    rows, classes = checked_shape(_sparse_cross_entropy_shape, call, logits, labels, output=1)
     if not classes or ((labels < 0) | (labels >= classes)).any():
         raise KernelError(f"a label is outside [0, {classes})")
-    logs = _log_softmax(widen(call, logits))
-    chosen = np.arange(rows), labels
-    gradient = np.exp(logs)
-    gradient[chosen] -= 1
-    return [(0 - logs[chosen]).astype(logits.dtype), gradient.astype(logits.dtype)]
+    return [
+        transcendental(call, lambda x: 0 - _log_softmax(x)[np.arange(rows), labels], logits),
+        transcendental(call, lambda x: _probabilities(x) - (labels[:, None] == np.arange(classes)), logits),
+    ]

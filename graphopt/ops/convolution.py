@@ -10,8 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, are_compatible, format_shape
+from graphopt.ops.accumulate import matrix_product
+from graphopt.ops.checked import checked_shape
+from graphopt.ops.common import narrow, widen
 from graphopt.ops.known import Known
-from graphopt.ops.nn_common import checked_shape, matrix_product, widen
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 from graphopt.ops.windows import Windows, is_spatial
 
@@ -51,36 +53,36 @@ def _convolution_shape(node: Node, image: Known, filters: Known) -> Shape:
 
 
 def _work(node: Node, image: Array, filters: Array) -> int:
-    return image.size * filters.size // max(filters.shape[-2:-1] + (1,))
+    return image.size * filters.size // max((*filters.shape[-2:-1], 1))
 
 
-def _prepare(call: Call, image: Array, filters: Array) -> tuple[Windows, Array, Array, Array]:
-    """The geometry, the padded input, the filter and a zeroed output: channels last, in working precision."""
+def _prepare(call: Call, image: Array, filters: Array) -> tuple[Windows, Array, Array]:
+    """The geometry, the padded input and a zeroed output, both with channels last."""
     shape = checked_shape(_convolution_shape, call, image, filters)
     if not filters.size or not math.prod(image.shape[1:]):
         raise Unsupported("convolutions with an empty filter or image are not implemented")
     windows = Windows.of(call.node)
-    padded = windows.padded(windows.to_channels_last(widen(call, image)), filters.shape[:-2])
+    padded = windows.padded(windows.to_channels_last(image), filters.shape[:-2])
     shape = (shape[0], *shape[2:], shape[1]) if windows.channels_first else shape
-    return windows, padded, widen(call, filters), np.zeros(shape, padded.dtype)
+    return windows, padded, np.zeros(shape, padded.dtype)
 
 
 @kernel("Conv2D", "Conv3D", work=_work)
 def _convolve(call: Call, image: Array, filters: Array) -> Array:
-    windows, padded, weights, result = _prepare(call, image, filters)
-    *window, depth, count = weights.shape
+    windows, padded, result = _prepare(call, image, filters)
+    *window, depth, count = filters.shape
     groups = padded.shape[-1] // depth
     if result.size:
         spans = [(taps - 1) * gap + 1 for taps, gap in zip(window, windows.dilations, strict=True)]
-        patches = sliding_window_view(padded, spans, axis=tuple(range(1, len(window) + 1)))  # type: ignore[call-overload]
+        patches = sliding_window_view(padded, spans, axis=tuple(range(1, len(window) + 1)))
         steps = [slice(None, None, step) for step in (1, *windows.strides, 1, *windows.dilations)]
         patches = np.moveaxis(patches[tuple(steps)], len(window) + 1, -1)  # batch, position, tap, channel
         width = count // groups
         for group in range(groups):
             outputs = slice(group * width, (group + 1) * width)
             inputs = patches[..., group * depth : (group + 1) * depth]
-            _multiply_patches(call, inputs, weights[..., outputs].reshape(-1, width), result[..., outputs])
-    return windows.from_channels_last(result).astype(image.dtype, copy=False)
+            _multiply_patches(call, inputs, filters[..., outputs].reshape(-1, width), result[..., outputs])
+    return windows.from_channels_last(result)
 
 
 def _multiply_patches(call: Call, patches: Array, matrix: Array, result: Array) -> None:
@@ -96,13 +98,16 @@ def _multiply_patches(call: Call, patches: Array, matrix: Array, result: Array) 
 
 @kernel("DepthwiseConv2dNative", work=_work)
 def _depthwise(call: Call, image: Array, filters: Array) -> Array:
-    windows, padded, weights, result = _prepare(call, image, filters)
+    windows, padded, result = _prepare(call, image, filters)
+    padded, weights, result = widen(call, padded), widen(call, filters), widen(call, result)
     if len(set(windows.strides)) > 1:
         raise KernelError("a depthwise convolution needs equal strides")
+    if call.reproducible and set(windows.dilations) != {1}:
+        raise Unsupported("TensorFlow has a dilated depthwise convolution only for GPUs")
     by_channel = result.reshape(*result.shape[:-1], *weights.shape[-2:])
     for tap, part in windows.taps(weights.shape[:-2], result.shape[1:-1]):
         by_channel += padded[part][..., None] * weights[tap]
-    return windows.from_channels_last(result).astype(image.dtype, copy=False)
+    return narrow(call, windows.from_channels_last(result), image.dtype)
 
 
 @shape_rule("Conv2DBackpropInput", "Conv3DBackpropInputV2")
@@ -136,17 +141,17 @@ def _transposed(call: Call, input_sizes: Array, filters: Array, image: Array) ->
     if input_sizes.ndim != 1:
         raise KernelError("input_sizes must be a vector")
     windows = Windows.of(call.node)
-    source, weights = windows.to_channels_last(widen(call, image)), widen(call, filters)
-    empty = windows.to_channels_last(np.zeros(shape, source.dtype))
-    *window, depth, count = weights.shape
-    if empty.shape[-1] != depth or not weights.size:
+    source = windows.to_channels_last(image)
+    empty = widen(call, windows.to_channels_last(np.zeros(shape, image.dtype)))
+    *window, depth, count = filters.shape
+    if empty.shape[-1] != depth or not filters.size:
         raise Unsupported("grouped and empty transposed convolutions are not implemented")
     padded = windows.padded(empty, window)
     rows = source.reshape(-1, count)
     for tap, part in windows.taps(window, source.shape[1:-1]):
-        padded[part] += matrix_product(call, rows, weights[tap].T).reshape(*source.shape[:-1], depth)
+        padded[part] += matrix_product(call, rows, filters[tap].T).reshape(*source.shape[:-1], depth)
     sizes = empty.shape[1:-1]
     inside = [
         slice(pad[0], pad[0] + size) for size, pad in zip(sizes, windows.pads(sizes, window), strict=True)
     ]
-    return windows.from_channels_last(padded[:, *inside]).astype(image.dtype, copy=False)
+    return narrow(call, windows.from_channels_last(padded[:, *inside]), image.dtype)

@@ -8,9 +8,11 @@ from graphopt.ir.builder import NodeBuilder
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
+from graphopt.ops.accumulate import matrix_product
+from graphopt.ops.checked import checked_shape
+from graphopt.ops.common import narrow, widen
 from graphopt.ops.evaluate import run_kernel
 from graphopt.ops.known import Known
-from graphopt.ops.nn_common import checked_shape, matrix_product, widen
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
 _ACTIVATIONS = ((), ("Relu",), ("Relu6",), ("Elu",), ("LeakyRelu",), ("Tanh",), ("Sigmoid",))
@@ -41,8 +43,8 @@ def _fused_matmul(call: Call, a: Array, b: Array, *arguments: Array) -> Array:
     if not a.size:
         raise Unsupported("a fused product of empty matrices is not implemented")
     left, right = a.T if node.attr("transpose_a") else a, b.T if node.attr("transpose_b") else b
-    product = matrix_product(call, widen(call, left), widen(call, right))
-    result = np.add(product, widen(call, arguments[0])).astype(a.dtype, copy=False)
+    product = matrix_product(call, left, right)
+    result = narrow(call, widen(call, product) + widen(call, arguments[0]), a.dtype)
     for op in steps[1:]:
         activation = NodeBuilder(node.name, op).attr("T", node.attr("T"))
         activation.attr("alpha", node.attr("leakyrelu_alpha"))

@@ -7,8 +7,9 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, format_shape
+from graphopt.ops.checked import checked_shape
+from graphopt.ops.common import flush_unless_hurried, narrow, widen, with_rank
 from graphopt.ops.known import Known
-from graphopt.ops.nn_common import checked_shape, widen
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
 _FUSED_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -32,9 +33,7 @@ def _channel_count(node: Node, x: Known, *vectors: Known) -> Dim:
     count = None if x.shape is None else x.shape[_channel_axis(node)]
     for shape in [vector.shape for vector in vectors if vector.shape not in (None, (None,))]:
         if not shape or len(shape) != 1 or count not in (None, shape[0]):
-            raise ShapeError(
-                f"an input of {format_shape(x.shape)} needs one value for each channel, not {format_shape(shape)}"
-            )
+            raise ShapeError(f"{format_shape(shape)} is not one value per channel of {format_shape(x.shape)}")
         count = shape[0]
     return count
 
@@ -45,12 +44,6 @@ def _with_channels(node: Node, shape: Shape, count: Dim) -> Shape:
     return (shape[0], count, *shape[2:]) if _channel_axis(node) == 1 else (*shape[:-1], count)
 
 
-def _require_rank(x: Known, rank: int) -> tuple[Dim, ...]:
-    if x.shape is not None and len(x.shape) != rank:
-        raise ShapeError(f"the input must have rank {rank}, but its shape is {format_shape(x.shape)}")
-    return x.shape or (None,) * rank
-
-
 @shape_rule("BiasAdd", "BiasAddV1")
 def _bias_add_shape(node: Node, x: Known, bias: Known) -> Shape:
     return _with_channels(node, x.shape, _channel_count(node, x, bias))
@@ -59,8 +52,11 @@ def _bias_add_shape(node: Node, x: Known, bias: Known) -> Shape:
 @kernel("BiasAdd", "BiasAddV1")
 def _bias_add(call: Call, x: Array, bias: Array) -> Array:
     checked_shape(_bias_add_shape, call, x, bias)
-    result: Array = x + _per_channel(call.node, bias, x.ndim)
-    return result
+    return narrow(
+        call,
+        flush_unless_hurried(call, x) + _per_channel(call.node, flush_unless_hurried(call, bias), x.ndim),
+        x.dtype,
+    )
 
 
 @shape_rule("BiasAddGrad")
@@ -76,7 +72,7 @@ def _other_axes(node: Node, rank: int) -> tuple[int, ...]:
 def _bias_gradient(call: Call, x: Array) -> Array:
     checked_shape(_bias_gradient_shape, call, x)
     total: Array = widen(call, x).sum(axis=_other_axes(call.node, x.ndim))
-    return total.astype(x.dtype)
+    return narrow(call, total, x.dtype)
 
 
 def _reads_statistics(node: Node) -> bool:
@@ -96,7 +92,7 @@ def _fused_batch_norm_shape(node: Node, x: Known, *vectors: Known) -> list[Shape
 @kernel(*_FUSED_BATCH_NORMS)
 def _fused_batch_norm(call: Call, x: Array, *vectors: Array) -> list[Array]:
     node = call.node
-    checked_shape(lambda *args: _fused_batch_norm_shape(*args)[0], call, x, *vectors)
+    checked_shape(_fused_batch_norm_shape, call, x, *vectors)
     if call.reproducible:
         raise Unsupported("the reserve-space outputs of a fused batch norm depend on the device")
     if not x.size:
@@ -118,10 +114,18 @@ def _fused_batch_norm(call: Call, x: Array, *vectors: Array) -> list[Array]:
     return [y.astype(x.dtype, copy=False), *statistics, mean, variance, *scratch]
 
 
+@shape_rule("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
+def _fused_batch_norm_gradient_shape(
+    node: Node, dy: Known, x: Known, scale: Known, *saved: Known
+) -> list[Shape]:
+    count = _channel_count(node, x, scale)
+    return [_with_channels(node, x.shape, count), (count,), (count,), (0,), (0,)]
+
+
 @shape_rule("BatchNormWithGlobalNormalization")
 def _global_batch_norm_shape(node: Node, x: Known, *vectors: Known) -> Shape:
     used = vectors if node.attr("scale_after_normalization") else vectors[:3]
-    return (*_require_rank(x, 4)[:-1], _channel_count(node, x, *used))
+    return (*with_rank(x.shape, 4)[:-1], _channel_count(node, x, *used))
 
 
 @kernel("BatchNormWithGlobalNormalization")
@@ -134,12 +138,12 @@ def _global_batch_norm(call: Call, x: Array, *vectors: Array) -> Array:
     y: Array = (widen(call, x) - mean) * (
         scale / np.sqrt(variance + call.node.attr("variance_epsilon"))
     ) + beta
-    return y.astype(x.dtype, copy=False)
+    return narrow(call, y, x.dtype)
 
 
 @shape_rule("LRN")
 def _local_response_shape(node: Node, x: Known) -> Shape:
-    return _require_rank(x, 4)
+    return with_rank(x.shape, 4)
 
 
 @kernel(
@@ -157,4 +161,4 @@ def _local_response(call: Call, x: Array) -> Array:
         totals[..., shift:] += squares[..., :-shift]
         totals[..., :-shift] += squares[..., shift:]
     y: Array = values * (bias + alpha * totals) ** -beta
-    return y.astype(x.dtype, copy=False)
+    return narrow(call, y, x.dtype)

@@ -10,8 +10,9 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
+from graphopt.ops.checked import checked_shape
+from graphopt.ops.common import narrow, widen
 from graphopt.ops.known import Known
-from graphopt.ops.nn_common import checked_shape, widen
 from graphopt.ops.registry import Call, KernelError, Unsupported, kernel, shape_rule
 from graphopt.ops.windows import Windows, is_spatial, spatial_entries
 
@@ -66,7 +67,7 @@ def _max_pool(call: Call, image: Array, *settings: Array) -> Array:
     values = widen(call, image)
     if call.reproducible and not np.isfinite(values).all():
         raise Unsupported("TensorFlow's max pool of NaN or infinity depends on the platform")
-    return _pool(call, values, settings, np.maximum, -np.inf).astype(image.dtype, copy=False)
+    return narrow(call, _pool(call, values, settings, np.maximum, -np.inf), image.dtype)
 
 
 @kernel("AvgPool", "AvgPool3D", work=_work)
@@ -78,4 +79,4 @@ def _average_pool(call: Call, image: Array) -> Array:
     ]
     counts = _pool(call, np.ones(plane, totals.dtype), (), np.add, 0)
     average: Array = totals / counts
-    return average.astype(image.dtype, copy=False)
+    return narrow(call, average, image.dtype)

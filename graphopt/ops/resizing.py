@@ -1,4 +1,4 @@
-"""Image resizing. Coordinates are computed in float32, as TensorFlow does, so that the same pixels are read."""
+"""Image resizing. Coordinates are float32, as in TensorFlow, so that the same pixels are read."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
+from graphopt.ops.checked import checked_shape
 from graphopt.ops.known import Known
-from graphopt.ops.nn_common import checked_shape
 from graphopt.ops.registry import Call, KernelError, ShapeError, kernel, shape_rule
 
 _HALF = np.float32(0.5)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ import numpy as np
 
 from graphopt.ir.dtypes import Array
 from graphopt.report.document import Cell, Code, Document, Item, Line, Listing, Styled, Table, first
-from graphopt.report.formats import Format
+from graphopt.report.formats import Format, render_json
 from graphopt.report.markdown import render_markdown
 from graphopt.report.text import render_text
 from graphopt.report.wording import count
@@ -34,7 +33,7 @@ def render_verification(
 ) -> str:
     """The verdict, then the largest errors of each output, worst first."""
     if form == "json":
-        return json.dumps({"version": 1, **verification_record(result)}, indent=2) + "\n"
+        return render_json(_record(result))
     checks = sorted(result.outputs, key=lambda check: (check.agrees, -check.relative_error))
     limit = None if verbose else _ROWS
     rows, omitted = first(
@@ -71,7 +70,7 @@ def _check_row(check: OutputCheck) -> Line:
     )
 
 
-def verification_record(result: Verification) -> dict[str, object]:
+def _record(result: Verification) -> dict[str, object]:
     """The JSON form. An error too large for a float is null."""
     return {
         "verdict": result.verdict,
@@ -93,8 +92,8 @@ def verification_note(result: Verification) -> str:
     worst = max(compared, key=lambda check: check.relative_error)
     others = len(result.skipped) + len(result.outputs) - len(compared)
     return (
-        f"Verified {count(len(compared), 'output')} in {count(result.runs, 'run')} with {result.engine}; the largest "
-        f"relative error is {worst.relative_error:.3g}, in '{worst.tensor}'."
+        f"Verified {count(len(compared), 'output')} in {count(result.runs, 'run')} with {result.engine}; "
+        f"the largest relative error is {worst.relative_error:.3g}, in '{worst.tensor}'."
         + (f" {count(others, 'other output')} had no value to compare." if others else "")
     )
 

@@ -1,0 +1,55 @@
+"""The options of the commands that run a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+VERIFICATION_SETTINGS = ("feeds", "seed", "max_iterations", "rtol", "atol", "engine")
+"""The arguments that `verification_options` adds. Each is None unless the user gave it."""
+
+
+def running_options(command: _Command) -> _Command:
+    """`--feeds`, `--seed` and `--max-iterations`."""
+    command = click.option(
+        "--max-iterations", type=click.IntRange(min=1), metavar="N",
+        help="Give up on a loop after this many iterations.  [default: 100000]",
+    )(command)  # fmt: skip
+    command = click.option(
+        "--seed", type=click.IntRange(min=0), metavar="N", help="The seed of random inputs.  [default: 0]"
+    )(command)
+    return click.option(
+        "--feeds",
+        type=click.Path(path_type=Path),
+        metavar="IN.npz",
+        help="Your own inputs, keyed by tensor name.",
+    )(command)
+
+
+def verification_options(command: _Command) -> _Command:
+    """`running_options`, the tolerances and `--engine`."""
+    command = click.option(
+        "--engine", type=click.Choice(["numpy", "tensorflow"]), help="What runs the graphs.  [default: numpy]"
+    )(command)
+    for name, text in (
+        ("--atol", "The absolute error allowed.  [default: 1e-6, less for outputs below 1]"),
+        ("--rtol", "The relative error allowed.  [default: 1e-4, more for 16-bit floats]"),
+    ):
+        command = click.option(name, type=click.FloatRange(min=0), metavar="X", help=text)(command)
+    return running_options(command)
+
+
+def take_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options above from a command's arguments. Returns those given, as the library takes them."""
+    given = {
+        name: value for name in VERIFICATION_SETTINGS if (value := arguments.pop(name, None)) is not None
+    }
+    if "feeds" in given:
+        from graphopt.runtime.npz import read_tensors
+
+        given["feeds"] = read_tensors(given["feeds"])
+    return given

@@ -1,0 +1,79 @@
+"""The ops that call functions: plain calls, If, Case and While."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphopt.ir import dtypes
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node
+from graphopt.ops.common import scalar_of
+from graphopt.ops.registry import KernelError
+from graphopt.runtime.errors import IterationLimitError, describe_node
+
+Task: TypeAlias = Generator[tuple[str, list[Any]], list[Any], list[Any]]
+"""Work that yields a function's name and arguments, and is sent its results: calls need no recursion."""
+
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_IFS = ("If", "StatelessIf", "_If")
+_CASES = ("Case", "StatelessCase")
+_WHILES = ("While", "StatelessWhile", "_While")
+RAISE_THE_LIMIT = "If it does end, raise the limit with --max-iterations, or max_iterations in Python."
+
+
+def callees(node: Node, graph: Graph) -> list[str]:
+    """The functions that a node can run: the false branch of an If first, and a While's condition."""
+    if node.op in graph.functions:
+        return [node.op]
+    if node.op in _CASES:
+        return [branch.name for branch in node.attr("branches")]
+    for ops, attrs in ((_CALLS, ["f"]), (_IFS, ["else_branch", "then_branch"]), (_WHILES, ["cond", "body"])):
+        if node.op in ops:
+            return [node.attr(attr).name for attr in attrs]
+    return []
+
+
+def misfit(node: Node, graph: Graph) -> str | None:
+    """The first callee whose arguments or results are not of the dtypes that the node passes and returns."""
+    passed = (node.input_dtypes or ())[node.op in _IFS + _CASES :]
+    for position, name in enumerate(callees(node, graph)):
+        signature = graph.functions[name].signature
+        results = tuple(result.dtype for result in signature.outputs)
+        is_condition = node.op in _WHILES and position == 0
+        if tuple(argument.dtype for argument in signature.inputs) != tuple(map(dtypes.base, passed)) or (
+            len(results) != 1 if is_condition else results != node.output_dtypes
+        ):
+            return name
+    return None
+
+
+def call(node: Node, graph: Graph, inputs: list[Any], max_iterations: int) -> Task:
+    """Run a node that has callees."""
+    names = callees(node, graph)
+    if node.op in _WHILES:
+        count = 0
+        while _is_true((yield names[0], list(inputs))[0]):
+            if (count := count + 1) > max_iterations:
+                loop = describe_node(node.name, graph.function_name)
+                message = (
+                    f"The loop {loop} is still going after {max_iterations:,} iterations. {RAISE_THE_LIMIT}"
+                )
+                raise IterationLimitError(message, node.name, graph.function_name)
+            inputs = yield names[1], inputs
+        return inputs
+    chosen = 0
+    if node.op in _IFS:
+        chosen = _is_true(inputs.pop(0))
+    elif node.op in _CASES:
+        chosen = scalar_of(inputs.pop(0), "the branch index")
+    return (yield names[chosen if 0 <= chosen < len(names) else -1], inputs)
+
+
+def _is_true(condition: object) -> bool:
+    """A scalar is true unless zero or an empty string; any other tensor is true unless empty."""
+    if not isinstance(condition, np.ndarray):
+        raise KernelError("a resource or variant is no condition")
+    return bool(condition.size if condition.ndim else condition.item())

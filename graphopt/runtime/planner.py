@@ -1,0 +1,106 @@
+"""Making plans, and refusing before anything runs what could not be run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from graphopt.analysis.cycles import find_cycles
+from graphopt.analysis.frames import find_frames
+from graphopt.analysis.validation import DTYPE_MISMATCH, check_nodes
+from graphopt.errors import InvalidArgumentError, InvalidGraphError
+from graphopt.ir.control_flow import PLACEHOLDERS
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node, TensorRef
+from graphopt.runtime.calls import callees, misfit
+from graphopt.runtime.errors import UnsupportedOpError, describe_node
+from graphopt.runtime.plan import Kind, Plan, needed_nodes
+
+_SHOWN = 10
+
+
+class Planner:
+    """Plans runs of one graph, and calls of its functions."""
+
+    def __init__(self, graph: Graph, tolerated: Collection[str] = ()) -> None:
+        self._graph, self._tolerated = graph, tolerated
+        self._plans: dict[tuple[object, ...], Plan] = {}
+        self._functions: dict[str, Plan] = {}
+        self._acyclic_revision: int | None = None
+
+    def check_structure(self) -> None:
+        """Raise InvalidGraphError for a cycle anywhere in the graph, needed or not, as TensorFlow does."""
+        if self._acyclic_revision != self._graph.revision:
+            if findings := [*self._graph.defects, *find_cycles(self._graph)]:
+                raise InvalidGraphError(findings)
+            self._acyclic_revision = self._graph.revision
+
+    def plan(self, fetches: Sequence[TensorRef], targets: Sequence[str], fed: Collection[TensorRef]) -> Plan:
+        """Raises InvalidGraphError, UnsupportedOpError, or InvalidArgumentError for a missing feed."""
+        self.check_structure()
+        key = tuple(fetches), tuple(targets), tuple(sorted(fed))
+        if key not in self._plans:
+            plan = self._checked_plan(self._graph, *key)
+            self._check_support(plan)
+            sources = [plan.steps[place].node for place in plan.sources]
+            if unfed := sorted(node.name for node in sources if node.op in PLACEHOLDERS):
+                names = _some([f"'{name}'" for name in unfed])
+                raise InvalidArgumentError(f"The outputs need a value for {names}. Feed every placeholder.")
+            self._plans[key] = plan
+        return self._plans[key]
+
+    def function(self, name: str) -> Plan:
+        """The plan of a call. Stateful nodes run even if no result needs them."""
+        if name not in self._functions:
+            function = self._graph.functions[name]
+            body = function.body
+            assert body is not None
+            if findings := [*body.defects, *find_cycles(body)]:
+                raise InvalidGraphError(findings)
+            stateful = sorted(node.name for node in body if node.signature and node.signature.is_stateful)
+            results = [body[result].inputs[0] for result in function.results]
+            arguments = [TensorRef(argument) for argument in function.arguments]
+            targets = [*function.control_outputs, *stateful]
+            self._functions[name] = self._checked_plan(body, results, targets, arguments)
+        return self._functions[name]
+
+    def _checked_plan(
+        self, graph: Graph, fetches: Sequence[TensorRef], targets: Sequence[str], fed: Sequence[TensorRef]
+    ) -> Plan:
+        feeds = frozenset(fed)
+        nodes = needed_nodes(graph, fetches, targets, feeds)
+        findings = [finding for finding in check_nodes(graph, nodes) if finding.code not in self._tolerated]
+        if findings := findings or find_frames(graph, {node.name for node in nodes}, feeds).refusals:
+            raise InvalidGraphError(findings)
+        plan = Plan(graph, nodes, fetches, fed)
+        for step in plan.steps:
+            if step.kind is Kind.CALL and (callee := misfit(step.node, graph)):
+                message = f"does not pass or expect the dtypes that function '{callee}' declares"
+                raise InvalidGraphError(
+                    [DTYPE_MISMATCH.at(step.node.name, message, function=graph.function_name)]
+                )
+        return plan
+
+    def _check_support(self, plan: Plan) -> None:
+        lacking: dict[str, tuple[Node, str | None]] = {}
+        plans, called = [plan], set()
+        for current in plans:  # grows as calls are found
+            for step in current.steps:
+                if step.kind is Kind.UNSUPPORTED:
+                    lacking.setdefault(step.node.op, (step.node, current.graph.function_name))
+                elif step.kind is Kind.CALL:
+                    for name in callees(step.node, self._graph):
+                        if name not in called:
+                            called.add(name)
+                            plans.append(self.function(name))
+        if lacking:
+            found = [lacking[op] for op in sorted(lacking)]
+            lines = [f"{node.op} (node {describe_node(node.name, function)})" for node, function in found]
+            message = f"graphopt cannot run these ops: {', '.join(lines)}. Feed their outputs instead."
+            error = UnsupportedOpError(message, found[0][0].name, found[0][1])
+            error.ops = {node.op: node.name for node, _ in found}
+            raise error
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return ", ".join(names[:_SHOWN]) + more
