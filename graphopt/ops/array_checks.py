@@ -9,7 +9,7 @@ import numpy as np
 
 from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import Dim, Shape, format_shape
-from graphopt.ops.common import MAX_RANK, compact, is_inexact
+from graphopt.ops.common import MAX_RANK, compact, is_inexact, known_int
 from graphopt.ops.known import Known
 from graphopt.ops.registry import OPS, Call, KernelError, ShapeError, Unsupported
 
@@ -28,12 +28,9 @@ def single_int(tensor: Known, what: str, *ranks: int) -> int | None:
     """The only element of an integer tensor, if known. It must have one of `ranks`, if any are given."""
     if ranks:
         require_rank(tensor, what, *ranks)
-    elements = tensor.ints()
-    if elements is None:
-        return None
-    if len(elements) != 1:
+    if element_count(tensor.shape) not in (1, None):
         raise ShapeError(f"{what} must be one number, but has shape {format_shape(tensor.shape)}")
-    return elements[0]
+    return known_int(tensor)
 
 
 def shape_argument(tensor: Known, what: str, *ranks: int) -> Shape:
@@ -87,7 +84,7 @@ def addressable(shape: Shape) -> tuple[int, ...]:
 def require_storable(*shapes: tuple[int, ...]) -> None:
     """Decline to hold every element of a huge tensor, which so far was a splat or only a shape."""
     for shape in shapes:
-        if math.prod(shape) > MAX_DENSE_ELEMENTS:
+        if math.prod(filter(None, shape)) > MAX_DENSE_ELEMENTS:  # numpy indexes even empty tensors densely
             raise Unsupported(f"a tensor of shape {format_shape(shape)} is too large to hold in memory")
 
 
@@ -104,7 +101,7 @@ def is_splat(x: Array) -> bool:
 
 def splat(x: Array, shape: tuple[int, ...]) -> Array:
     """The first element of `x` in every place of `shape`, taking no memory."""
-    return np.broadcast_to(x[(*(0,) * x.ndim, ...)], shape)
+    return np.broadcast_to(x.flat[:1].reshape(()), shape)
 
 
 def zero(dtype: np.dtype[Any]) -> Array:
@@ -117,7 +114,8 @@ def reshaped(x: Array, shape: tuple[int, ...]) -> Array:
     if x.size > MAX_DENSE_ELEMENTS and not x.flags.c_contiguous:
         if is_splat(x):
             return splat(x, shape)
-        require_storable(shape)
+        if [size for size in shape if size != 1] != [size for size in x.shape if size != 1]:
+            require_storable(shape)
     return x.reshape(shape)
 
 

@@ -72,6 +72,8 @@ def _batch_shape(node: Node, x: Known, *arguments: Known) -> Shape:
         shape, blocks = x.shape or (None,) * 4, (node.attr("block_size"),) * 2
     if shape is None:
         return None
+    if not shape:
+        raise ShapeError("the input is a scalar")
     if blocks is None or (pairs := margins(arguments[-1], len(blocks))) is None:
         return (None,) * len(shape)
     if len(shape) <= len(blocks) or 0 in blocks:

@@ -25,9 +25,19 @@ from graphopt.ops.array_checks import (
     validate,
     zero,
 )
-from graphopt.ops.common import merge_shapes
+from graphopt.ops.common import check_broadcast, merge_shapes
 from graphopt.ops.known import Known
-from graphopt.ops.registry import Call, ShapeError, Unsupported, kernel, shape_rule
+from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
+
+# Tile is registered for every type, and then refuses some.
+_TILED_TYPES = {
+    *range(dtypes.FLOAT32, dtypes.BOOL + 1),
+    dtypes.BFLOAT16,
+    dtypes.COMPLEX128,
+    dtypes.FLOAT16,
+    dtypes.UINT32,
+    dtypes.UINT64,
+}
 
 
 def _require_scalar(tensor: Known, what: str) -> None:
@@ -78,7 +88,7 @@ def _range_length(start: Array, limit: Array, delta: Array) -> int | None:
         return -((first - last) // step)
     with np.errstate(all="ignore"):
         steps = abs((limit - start) / delta)
-    return math.ceil(steps.item()) if steps.item() < 2**63 and not is_tiny(steps) else None
+    return math.ceil(float(steps.item())) if steps.item() < 2**63 and not is_tiny(steps) else None
 
 
 @shape_rule("Range")
@@ -142,7 +152,9 @@ def _one_hot(call: Call, indices: Array, depth: Array, on: Array, off: Array) ->
     require_storable(shape)
     if 0 in shape:
         return np.empty(shape, on.dtype)
-    return np.moveaxis(np.where(indices[..., None] == np.arange(depth), on, off), -1, call.node.attr("axis"))
+    return np.moveaxis(
+        np.where(indices[..., None] == np.arange(int(depth)), on, off), -1, call.node.attr("axis")
+    )
 
 
 @shape_rule("BroadcastTo")
@@ -158,17 +170,18 @@ def _broadcast_to_shape(node: Node, x: Known, shape: Known) -> Shape:
 
 @kernel("BroadcastTo", moves=slice(0, 1))
 def _broadcast_to(call: Call, x: Array, shape: Array) -> Array:
-    return np.broadcast_to(x, output_shape(call, x, shape))
+    result = np.broadcast_to(x, output_shape(call, x, shape))
+    check_broadcast(x, result)
+    return result
 
 
 @shape_rule("Tile")
 def _tile_shape(node: Node, x: Known, multiples: Known) -> Shape:
+    merge_shapes(multiples.shape, (None if x.shape is None else len(x.shape),))
     counts = shape_argument(multiples, "the multiples", 1)
     if counts is None:
         return None if x.shape is None else (None,) * len(x.shape)
     shape = (None,) * len(counts) if x.shape is None else x.shape
-    if len(shape) != len(counts):
-        raise ShapeError(f"there are {len(counts)} multiples for shape {format_shape(shape)}")
     return tuple([element_count(pair) for pair in zip(shape, counts, strict=True)])
 
 
@@ -177,6 +190,8 @@ def _tile(call: Call, x: Array, multiples: Array) -> Array:
     shape = output_shape(call, x, multiples)
     if 0 in shape:
         return np.empty(shape, x.dtype)
+    if shape != x.shape and call.node.attr("T") not in _TILED_TYPES:
+        raise KernelError(f"TensorFlow cannot tile {dtypes.name_of(call.node.attr('T'))}")
     if is_splat(x):
         return splat(x, shape)
     if all(dim in (1, size) for dim, size in zip(x.shape, shape, strict=True)):

@@ -9,7 +9,14 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, format_shape
-from graphopt.ops.array_checks import output_shape, require_rank, require_storable, single_int, zero
+from graphopt.ops.array_checks import (
+    element_count,
+    output_shape,
+    require_rank,
+    require_storable,
+    single_int,
+    zero,
+)
 from graphopt.ops.common import merge_shapes
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, kernel, shape_rule
@@ -39,7 +46,6 @@ def _diag(call: Call, x: Array) -> Array:
 
 @shape_rule("DiagPart")
 def _diag_part_shape(node: Node, x: Known) -> Shape:
-    _require_rank_at_least(x, 2)
     if x.shape is None:
         return None
     return merge_shapes(x.shape[: len(x.shape) // 2], x.shape[len(x.shape) // 2 :])
@@ -58,10 +64,10 @@ def _band(k: Known | None) -> tuple[int, int] | None:
     if k is None:
         return 0, 0
     require_rank(k, "k", 0, 1)
+    if element_count(k.shape) not in (1, 2, None):
+        raise ShapeError("k must hold one or two numbers")
     if (ends := k.ints()) is None:
         return None
-    if len(ends) not in (1, 2):
-        raise ShapeError("k must hold one or two numbers")
     low, high = ends[0], ends[-1]
     if low is None or high is None:
         return None
@@ -110,7 +116,7 @@ def _matrix_diag_shape(node: Node, x: Known, *arguments: Known) -> Shape:
     band = _band(arguments[0] if arguments else None)
     rows, columns = [single_int(size, "a size", 0) for size in arguments[1:3]] or (-1, -1)
     if arguments:
-        single_int(Known(arguments[3].shape), "the padding value")
+        require_rank(arguments[3], "the padding value", 0)
     if x.shape is None or band is None:
         return None
     (low, high), batch, length = band, x.shape[:-1], x.shape[-1]
@@ -131,7 +137,7 @@ def _matrix_diag_shape(node: Node, x: Known, *arguments: Known) -> Shape:
 @kernel(*_MAKE)
 def _matrix_diag(call: Call, x: Array, *arguments: Array) -> Array:
     shape = output_shape(call, x, *arguments)
-    fill = arguments[3].reshape(()) if arguments else zero(x.dtype)
+    fill = arguments[3] if arguments else zero(x.dtype)
     return _write(call, np.broadcast_to(fill, shape), x, arguments[:1])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
 from graphopt.ops.array_checks import is_splat, output_shape, require_storable, single_int, splat
-from graphopt.ops.common import merge_shapes, normalize_axis
+from graphopt.ops.common import compact, merge_shapes, normalize_axis
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
@@ -47,8 +48,7 @@ def _gather(call: Call, params: Array, indices: Array, *axis: Array) -> Array:
         raise KernelError(f"axis {index} is too long for {indices.dtype} indices")
     if 0 in shape:
         return np.empty(shape, params.dtype)
-    require_storable(indices.shape)
-    for extreme in (indices.min(), indices.max()):
+    for extreme in (compact(indices).min(), compact(indices).max()):
         if not 0 <= extreme < params.shape[index]:
             raise KernelError(
                 f"index {extreme} is out of range on axis {index} of {format_shape(params.shape)}"
@@ -57,7 +57,8 @@ def _gather(call: Call, params: Array, indices: Array, *axis: Array) -> Array:
         return splat(params, shape)
     require_storable(shape)
     if not batch:  # np.take would first copy all of a broadcast view
-        return params[(*(slice(None),) * index, indices, ...)]
+        picks: Any = (*(slice(None),) * index, indices, ...)
+        return np.asarray(params[picks])
     require_storable(params.shape)
     batches = math.prod(params.shape[:batch])
     rows = params.reshape(batches, math.prod(params.shape[batch:index]), params.shape[index], -1)
@@ -76,7 +77,7 @@ def _gather_nd_shape(node: Node, params: Known, indices: Known) -> Shape:
 
 
 def valid_rows(call: Call, rows: Array, shape: tuple[int, ...]) -> Array:
-    """Which rows of indices lie within `shape`. Raises KernelError for others, unless the node ignores them."""
+    """Which rows of indices lie within `shape`. Others are an error, unless the node ignores them."""
     policy = call.node.attr("bad_indices_policy", "")
     if policy not in ("", "DEFAULT", "ERROR", "IGNORE"):
         raise KernelError("bad_indices_policy is none of DEFAULT, ERROR and IGNORE")

@@ -89,12 +89,12 @@ def _concat_shape(node: Node, *inputs: Known) -> Shape:
     if any(len(shape) != rank for shape in shapes):
         raise ShapeError("the parts differ in rank")
     if index is None:
-        return (None,) * max(rank, 1)
+        return (None,) * rank
     index = normalize_axis(index, rank)
     sizes = [shape[index] for shape in shapes]
     total = None if None in sizes or len(shapes) < len(parts) else sum(filter(None, sizes))
     try:
-        return reduce(merge_shapes, [with_dim(shape, index, total) for shape in dict.fromkeys(shapes)])
+        return reduce(merge_shapes, [with_dim(shape, index, total) for shape in dict.fromkeys(shapes)], None)
     except ShapeError:
         listed = ", ".join(map(format_shape, list(dict.fromkeys(shapes))[:4]))
         raise ShapeError(f"shapes {listed} differ outside axis {index}") from None
@@ -145,13 +145,15 @@ def _split_v_shape(node: Node, x: Known, sizes: Known, axis: Known) -> list[Shap
     if x.shape is None or index is None:
         return [None if x.shape is None else (None,) * len(x.shape)] * count
     index = normalize_axis(index, len(x.shape))
-    if count == 1:  # the size is not even looked at
-        return [x.shape]
     asked: Sequence[Dim] = (sizes.ints() or [None] * count) if sizes.value is None else sizes.value.tolist()
     given = [size for size in asked if size is not None and size != -1]
     whole = x.shape[index]
     rest = None if whole is None else whole - sum(given)
-    if min(given, default=0) < 0 or asked.count(-1) > 1 or (rest and (rest < 0 or len(given) == count)):
+    if (
+        min(given, default=0) < 0
+        or asked.count(-1) > (count > 1)
+        or (rest and (rest < 0 or len(given) == count))
+    ):
         raise ShapeError(f"the sizes do not divide up axis {index} of shape {format_shape(x.shape)}")
     rest = rest if len(given) == count - 1 else None
     return [with_dim(x.shape, index, rest if size in (None, -1) else size) for size in asked]

@@ -85,13 +85,13 @@ def _reshape(call: Call, x: Array, *arguments: Array) -> Array:
 
 @shape_rule("Transpose", "ConjugateTranspose")
 def _transpose_shape(node: Node, x: Known, perm: Known) -> Shape:
-    require_rank(perm, "the permutation", 1)
+    merge_shapes(perm.shape, (None if x.shape is None else len(x.shape),))
     order = perm.ints()
     if order is None:
         return None if x.shape is None else (None,) * len(x.shape)
     shape = (None,) * len(order) if x.shape is None else x.shape
     axes = [normalize_axis(axis, len(shape)) for axis in order if axis is not None]
-    if len(order) != len(shape) or len(set(axes)) < len(axes):
+    if len(set(axes)) < len(axes):
         raise ShapeError(f"{format_shape(order)} is no permutation of {len(shape)} axes")
     return tuple([None if axis is None else shape[axis] for axis in order])
 
@@ -121,14 +121,16 @@ def _reverse_shape(node: Node, x: Known, flags: Known) -> Shape:
 @kernel("Reverse", moves=_FIRST)
 def _reverse(call: Call, x: Array, flags: Array) -> Array:
     validate(call, x, flags)
+    if x.shape[:1] == (0,):
+        raise KernelError("the first axis is empty")
     require_rank_at_most(8, call, x)
-    return np.flip(x, np.flatnonzero(flags).tolist()) if x.ndim else x
+    return np.flip(x, tuple(np.flatnonzero(flags).tolist())) if x.ndim else x
 
 
 @shape_rule("ReverseV2")
 def _reverse_v2_shape(node: Node, x: Known, axes: Known) -> Shape:
-    if x.shape and element_count(x.shape):  # scalars and empty tensors pass unchecked
-        require_rank(axes, "the axes", 1)
+    require_rank(axes, "the axes", 1)
+    if x.shape is not None:
         indices = [normalize_axis(axis, len(x.shape)) for axis in axes.ints() or () if axis is not None]
         if len(set(indices)) < len(indices):
             raise ShapeError("an axis is given twice")
@@ -138,12 +140,10 @@ def _reverse_v2_shape(node: Node, x: Known, axes: Known) -> Shape:
 @kernel("ReverseV2", moves=_FIRST)
 def _reverse_v2(call: Call, x: Array, axes: Array) -> Array:
     validate(call, x, axes)
-    if not x.ndim or not x.size:
-        return x
     if axes.size > x.ndim:
         raise KernelError("there are more axes than dimensions")
     require_rank_at_most(8, call, x)
-    return np.flip(x, axes.tolist())
+    return np.flip(x, axes.tolist()) if x.ndim else x
 
 
 @shape_rule("ReverseSequence")

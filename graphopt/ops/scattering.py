@@ -79,9 +79,9 @@ def _scatter_nd(call: Call, base: Array, indices: Array, updates: Array) -> Arra
             f"updates of shape {format_shape(updates.shape)} do not fit indices of shape "
             f"{format_shape(indices.shape)} into shape {format_shape(base.shape)}"
         )
-    if indices.ndim == 1:
-        raise Unsupported("TensorFlow reads a vector of indices in two ways")
-    if base.size and not 1 <= depth <= MAX_INDEX_DEPTH:
+    if indices.ndim == 1:  # TensorFlow checks it both as one index and as a list of them
+        raise Unsupported("the indices are a vector")
+    if not 1 <= depth <= MAX_INDEX_DEPTH:
         raise KernelError(f"the length of the indices is not between 1 and {MAX_INDEX_DEPTH}")
     return _scatter(call, base, indices.reshape(math.prod(indices.shape[:-1]), depth), updates)
 

@@ -18,7 +18,7 @@ from graphopt.ops.array_checks import (
     single_int,
     validate,
 )
-from graphopt.ops.common import merge_shapes
+from graphopt.ops.common import is_float, merge_shapes
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
@@ -29,6 +29,14 @@ def _comparable(call: Call, x: Array) -> Array:
     if call.reproducible:
         decline_tiny(x)
     return x.astype(np.float32) if x.dtype.kind == "V" else x  # bfloat16
+
+
+def _keys(call: Call, x: Array) -> list[object]:
+    """The elements as keys of a set. As in TensorFlow, the two zeros are one key and each NaN is its own."""
+    values = _comparable(call, x)
+    if x.itemsize == 2 and is_float(x.dtype) and np.signbit(values[values == 0]).any():
+        raise Unsupported("TensorFlow hashes the two zeros of a 16-bit float apart, yet compares them equal")
+    return list(values.tolist())
 
 
 def _indices(call: Call, values: Any) -> Array:
@@ -45,6 +53,8 @@ def _where_shape(node: Node, x: Known) -> Shape:
 def _where(call: Call, x: Array) -> Array:
     if not 1 <= x.ndim <= 8:
         raise KernelError("the rank is not between 1 and 8")
+    if x.dtype == np.float16:
+        raise Unsupported("TensorFlow's Where takes float16 only at times")
     return np.argwhere(_comparable(call, x)).astype(np.int64, copy=False)
 
 
@@ -58,8 +68,8 @@ def _unique_shape(node: Node, x: Known) -> list[Shape]:
 @kernel("Unique", "UniqueWithCounts", bounded=True)
 def _unique(call: Call, x: Array) -> list[Array]:
     count = len(validate(call, x))
-    numbers: dict[object, int] = {}  # as in TensorFlow, the two zeros are one key and each NaN is its own
-    labels = _indices(call, [numbers.setdefault(key, len(numbers)) for key in _comparable(call, x).tolist()])
+    numbers: dict[object, int] = {}
+    labels = _indices(call, [numbers.setdefault(key, len(numbers)) for key in _keys(call, x)])
     _, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
     return [x[firsts], labels, _indices(call, counts)][:count]
 
@@ -74,8 +84,8 @@ def _list_diff_shape(node: Node, x: Known, y: Known) -> list[Shape]:
 @kernel("ListDiff", bounded=True)
 def _list_diff(call: Call, x: Array, y: Array) -> list[Array]:
     validate(call, x, y)
-    removed = set(_comparable(call, y).tolist())
-    kept = _indices(call, [i for i, key in enumerate(_comparable(call, x).tolist()) if key not in removed])
+    removed = set(_keys(call, y))
+    kept = _indices(call, [i for i, key in enumerate(_keys(call, x)) if key not in removed])
     return [x[kept], kept]
 
 
@@ -89,9 +99,9 @@ def _top_k_shape(node: Node, x: Known, *k: Known) -> list[Shape]:
     return [(*x.shape[:-1], count)] * 2
 
 
-@kernel("TopK", "TopKV2")
-def _top_k(call: Call, x: Array, *k: Array) -> list[Array]:
-    count = validate(call, x, *k)[0][-1]
+@kernel("TopKV2")  # TensorFlow itself can no longer run TopK
+def _top_k(call: Call, x: Array, k: Array) -> list[Array]:
+    count = validate(call, x, k)[0][-1]
     keys = _comparable(call, x)
     if count > 1 and call.reproducible and not call.node.attr("sorted"):
         raise Unsupported("the order of an unsorted result is unspecified")

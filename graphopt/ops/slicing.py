@@ -50,7 +50,8 @@ def _slice_shape(node: Node, x: Known, begin: Known, size: Known) -> Shape:
 def _slice(call: Call, x: Array, begin: Array, size: Array) -> Array:
     shape = output_shape(call, x, begin, size)
     require_rank_at_most(_MAX_SLICED_RANK, call, x)
-    return x[(*[slice(start, start + n) for start, n in zip(begin.tolist(), shape, strict=True)], ...)]
+    index = tuple([slice(start, start + size) for start, size in zip(begin.tolist(), shape, strict=True)])
+    return x[index] if index else x
 
 
 def _strided_index(
@@ -126,7 +127,7 @@ def _numpy_index(call: Call, x: Array, *arguments: Array) -> tuple[tuple[int, ..
 
 @kernel("StridedSlice", moves=slice(0, 1))
 def _strided_slice(call: Call, x: Array, begin: Array, end: Array, strides: Array) -> Array:
-    return x[_numpy_index(call, x, begin, end, strides)[1]]
+    return np.asarray(x[_numpy_index(call, x, begin, end, strides)[1]])
 
 
 @shape_rule("StridedSliceGrad")
@@ -141,15 +142,11 @@ def _strided_slice_grad(
 ) -> Array:
     if shape.shape == (0,):
         raise Unsupported("the sliced tensor is a scalar")
-    dims = output_shape(call, shape)
-    require_storable(dims)
-    return _with_slice(call, np.broadcast_to(zero(dy.dtype), dims), dy, begin, end, strides)
-
-
-def _with_slice(call: Call, x: Array, value: Array, *bounds: Array) -> Array:
-    shape, index = _numpy_index(call, x, *bounds)
-    if shape != value.shape:
-        raise KernelError(f"the slice has shape {format_shape(shape)}, not {format_shape(value.shape)}")
-    result = x.copy()
-    result[index] = value
+    zeros = np.broadcast_to(zero(dy.dtype), output_shape(call, shape))
+    sliced, index = _numpy_index(call, zeros, begin, end, strides)
+    if sliced != dy.shape:
+        raise KernelError(f"the slice has shape {format_shape(sliced)}, not {format_shape(dy.shape)}")
+    require_storable(zeros.shape)
+    result = zeros.copy()
+    result[index] = dy
     return result

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape
-from graphopt.ops.array_checks import shape_argument, single_int
+from graphopt.ops.array_checks import require_rank, shape_argument
 from graphopt.ops.common import (
     same_shape,
     with_rank,
 )
 from graphopt.ops.known import Known
-from graphopt.ops.registry import shape_rule
+from graphopt.ops.registry import ShapeError, shape_rule
 
 _DISTRIBUTIONS = (
     "RandomUniform",
@@ -33,12 +33,12 @@ _DISTRIBUTIONS = (
     *(f"Stateless{name}{version}" for name in _DISTRIBUTIONS for version in ("", "V2")),
 )
 def _random_shape(node: Node, shape: Known, *others: Known) -> Shape:
-    return shape_argument(shape, "the shape", 0, 1)
+    return shape_argument(shape, "the shape", 1)
 
 
 @shape_rule("RandomGamma", "RandomPoisson", "RandomPoissonV2")
 def _samples_shape(node: Node, shape: Known, parameter: Known) -> Shape:
-    dims = shape_argument(shape, "the shape", 0, 1)
+    dims = shape_argument(shape, "the shape", 1)
     return None if dims is None or parameter.shape is None else dims + parameter.shape
 
 
@@ -80,11 +80,6 @@ def _fixed_shapes(node: Node, *inputs: Known) -> list[Shape]:
     return _FIXED[node.op]
 
 
-@shape_rule("DecodeRaw")
-def _decode_raw_shape(node: Node, strings: Known) -> Shape:
-    return None if strings.shape is None else (*strings.shape, None)
-
-
 def _positive(size: int) -> Dim:
     return size if size > 0 else None
 
@@ -94,17 +89,32 @@ def _decode_wav_shape(node: Node, contents: Known) -> list[Shape]:
     return [(_positive(node.attr("desired_samples")), _positive(node.attr("desired_channels"))), ()]
 
 
-@shape_rule("AudioSpectrogram")
-def _spectrogram_shape(node: Node, audio: Known) -> Shape:
-    samples, channels = with_rank(audio.shape, 2)
-    window, stride = node.attr("window_size"), node.attr("stride")
-    if window < 2 or stride < 1:
-        return (channels, None, None)
-    slices = None if samples is None else max(0, 1 + (samples - window) // stride)
-    return (channels, slices, 1 + (1 << (window - 1).bit_length()) // 2)
+def _parsed_shapes(node: Node, batch: Shape) -> list[Shape]:
+    """The sparse indices, values and shapes, then the dense values, then any ragged values and splits."""
+    count, ragged = len(node.attr("sparse_types")), len(node.attr("ragged_value_types", ()))
+    rank = None if batch is None else len(batch) + 1
+    shapes: list[Shape] = [*[(None, rank)] * count, *[(None,)] * count, *[(rank,)] * count]
+    shapes += [
+        None if batch is None or shape is None else batch + shape for shape in node.attr("dense_shapes")
+    ]
+    shapes += [(None,)] * (2 * ragged)
+    if len(shapes) != len(node.output_dtypes or ()):
+        raise ShapeError("the lists of types and shapes differ in length")
+    return shapes
 
 
-@shape_rule("Mfcc")
-def _mfcc_shape(node: Node, spectrogram: Known, sample_rate: Known) -> Shape:
-    single_int(sample_rate, "the sample rate", 0)
-    return (*with_rank(spectrogram.shape, 3)[:2], _positive(node.attr("dct_coefficient_count")))
+@shape_rule("ParseExample")
+def _parse_example_shape(node: Node, serialized: Known, names: Known, *others: Known) -> list[Shape]:
+    require_rank(names, "the names", 1)
+    return _parsed_shapes(node, with_rank(serialized.shape, 1, "the serialized examples"))
+
+
+@shape_rule("ParseExampleV2")
+def _parse_example_v2_shape(node: Node, serialized: Known, *others: Known) -> list[Shape]:
+    require_rank(serialized, "the serialized examples", 0, 1)
+    return _parsed_shapes(node, serialized.shape)
+
+
+@shape_rule("ParseSingleExample")
+def _parse_single_example_shape(node: Node, serialized: Known, *defaults: Known) -> list[Shape]:
+    return _parsed_shapes(node, ())
