@@ -85,7 +85,7 @@ def _range_length(start: Array, limit: Array, delta: Array) -> int | None:
     if step == 0 or not (first <= last if step > 0 else first >= last):
         raise ShapeError(f"steps of {step} do not lead from {first} to {last}")
     if start.dtype.kind in "iu":
-        return -((first - last) // step)
+        return -int((first - last) // step)
     with np.errstate(all="ignore"):
         steps = abs((limit - start) / delta)
     return math.ceil(float(steps.item())) if steps.item() < 2**63 and not is_tiny(steps) else None
