@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
+from graphopt.analysis.interface import training_flags
 from graphopt.analysis.validation_attrs import attr_problem
 from graphopt.errors import Diagnostic, Rule, did_you_mean
 from graphopt.ir import dtypes
@@ -161,11 +164,17 @@ class _Checker:
                     remedy="Read an output that exists, or make it a control input.",
                     related=[ref.node],
                 )
-            elif expected is not None and expected[index] not in (
-                outputs[ref.port],
-                dtypes.base(outputs[ref.port]),
-            ):
-                yield _wrong_dtype(node, index, expected[index], outputs[ref.port])
+            elif expected is None or expected[index] in (actual := outputs[ref.port], dtypes.base(actual)):
+                continue
+            elif dtypes.base(expected[index]) == actual:
+                yield _value_into_ref(node, index, self._training_flag)
+            else:
+                yield _wrong_dtype(node, index, expected[index], actual)
+
+    @cached_property
+    def _training_flag(self) -> str:
+        flags = training_flags(self._graph)
+        return shlex.quote(flags[0]) if len(flags) == 1 else "TRAINING_FLAG"
 
     def _missing_input(self, node: Node, name: str, role: str) -> Diagnostic:
         if name not in self._suggestions and len(self._suggestions) < _SUGGESTIONS:
@@ -182,8 +191,10 @@ def _attr_faults(node: Node, signature: Signature) -> Iterator[Diagnostic]:
         value = node.stored_attrs.get(name)
         if value is None:
             if name not in signature.defaults:
-                message = f"lacks the attr '{name}', which {node.op} needs"
-                yield MISSING_ATTR.at(node.name, message, remedy=f"Set '{name}' ({declared.type}).")
+                message = f"({node.op}) lacks the attr '{name}'"
+                yield MISSING_ATTR.at(
+                    node.name, message, remedy=f"Add it, as a value of kind {declared.type}."
+                )
         elif problem := attr_problem(value, declared):
             message = f"({node.op}) has an attr '{name}' that {problem}"
             yield INVALID_ATTR.at(node.name, message, remedy=f"Correct '{name}'.")
@@ -227,16 +238,19 @@ def _wrong_count(node: Node, expected: int) -> Diagnostic:
     )
 
 
+def _value_into_ref(node: Node, index: int, flag: str) -> Diagnostic:
+    ref = node.inputs[index]
+    return VALUE_INTO_REF.at(
+        node.name,
+        f"({node.op}) needs a variable as input {index}, but '{ref}' is a plain value",
+        remedy="If this is a training update left by freezing, remove it with "
+        f"`graphopt fold IN OUT --outputs NAMES --set {flag}=false`.",
+        related=[ref.node],
+    )
+
+
 def _wrong_dtype(node: Node, index: int, expected: int, actual: int) -> Diagnostic:
     ref = node.inputs[index]
-    if dtypes.base(expected) == actual:
-        return VALUE_INTO_REF.at(
-            node.name,
-            f"({node.op}) needs a variable as input {index}, but '{ref}' is a plain value",
-            remedy="If this is a training update left by freezing, remove it with "
-            "`graphopt fold IN OUT --outputs NAMES --set FLAG=false`, where FLAG is the training flag.",
-            related=[ref.node],
-        )
     return DTYPE_MISMATCH.at(
         node.name,
         f"({node.op}) takes {dtypes.name_of(expected)} as input {index}, "

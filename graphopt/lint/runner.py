@@ -1,0 +1,108 @@
+"""Checking many paths, in parallel, with results in a stable order."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from graphopt.files.forms import model_file
+from graphopt.lint.checking import check_file
+from graphopt.lint.config import ConfigFinder
+from graphopt.lint.discovery import candidate_files
+from graphopt.lint.results import FileResult
+from graphopt.lint.settings import Layer, Settings
+
+_WORTH_A_POOL = 1 << 20  # bytes in all; less is checked sooner than processes start
+
+
+class _Task(NamedTuple):
+    path: str
+    settings: Settings
+    must_be_graph: bool
+
+
+def check_paths(
+    paths: Sequence[str],
+    command_line: Layer,
+    configs: ConfigFinder,
+    *,
+    adjust: Callable[[Settings], Settings] = lambda settings: settings,
+    jobs: int | None = None,
+    only_graphs: bool = False,
+) -> list[FileResult]:
+    """The results for files, SavedModels and folders, in the order given. A file is checked once.
+
+    With `only_graphs`, a named file is treated as if a search had found it.
+    """
+    found = {path: list(_files_at(path, configs, only_graphs)) for path in paths}
+    tasks: dict[str, _Task] = {}
+    for path, files in found.items():
+        for file in files:
+            if isinstance(file, str):
+                is_named = not only_graphs and (file == path or model_file(Path(file).parent) == Path(file))
+                if (key := os.path.abspath(file)) not in tasks or (is_named and not tasks[key].must_be_graph):
+                    tasks[key] = _Task(
+                        file, adjust(configs.for_file(file).settings(file, command_line)), is_named
+                    )
+    outcomes = dict(zip(tasks, _run_all(list(tasks.values()), jobs), strict=True))
+    results: list[FileResult] = []
+    unreported = dict(outcomes)
+    for path, files in found.items():
+        for file in files:
+            results += unreported.pop(os.path.abspath(file), []) if isinstance(file, str) else [file]
+        if not only_graphs and not any(not isinstance(f, str) or outcomes[os.path.abspath(f)] for f in files):
+            results.append(FileResult(path, error="holds no TensorFlow graph, MetaGraph or SavedModel"))
+    return results
+
+
+def _files_at(path: str, configs: ConfigFinder, only_graphs: bool) -> Iterator[str | FileResult]:
+    """The files to check for one argument, and a result for each folder that cannot be listed."""
+    is_searched = os.path.isdir(path) and not model_file(Path(path))
+    for file in candidate_files(path) if os.path.isdir(path) else [path]:
+        if isinstance(file, OSError):
+            yield FileResult(file.filename, error=f"cannot be read: {file.strerror}")
+        elif not (is_searched or only_graphs) or not configs.for_file(file).excludes(file):
+            yield file
+
+
+def _run_all(tasks: list[_Task], jobs: int | None) -> list[list[FileResult]]:
+    if jobs is None:
+        size = sum(os.path.getsize(task.path) for task in tasks if os.path.isfile(task.path))
+        jobs = _usable_cores() if size > _WORTH_A_POOL else 1
+    if min(jobs, len(tasks)) <= 1:
+        return [_run(task) for task in tasks]
+    from concurrent.futures import ProcessPoolExecutor
+
+    # Ctrl-C reaches the workers too, and they should end without a traceback each.
+    pool = ProcessPoolExecutor(
+        min(jobs, len(tasks)), initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL)
+    )
+    outcomes = []
+    try:
+        for task, future in [(task, pool.submit(_run, task)) for task in tasks]:
+            try:
+                outcomes.append(future.result())
+            except BrokenExecutor:
+                cause = "was not checked because a worker was killed, perhaps for memory; try --jobs 1"
+                outcomes.append([FileResult(task.path, error=cause)])
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return outcomes
+
+
+def _run(task: _Task) -> list[FileResult]:
+    if not gc.isenabled():
+        gc.collect(0)  # the previous file's graph: it and its functions refer to each other
+    try:
+        return check_file(task.path, task.settings, must_be_graph=task.must_be_graph)
+    except MemoryError:
+        return [FileResult(task.path, error="does not fit in memory")]
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,121 @@
+"""Rules on shapes.
+
+TensorFlow infers shapes as it imports, and refuses a graph for a conflict anywhere. It knows less than
+graphopt does, so a conflict that only graphopt sees is a fault when the node runs, and not before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphopt.analysis.frames import back_edges
+from graphopt.analysis.inference import Inference, infer
+from graphopt.analysis.interface import INPUT_OPS
+from graphopt.analysis.limits import Limits
+from graphopt.errors import Diagnostic, Rule
+from graphopt.ir import dtypes
+from graphopt.ir.control_flow import MERGES
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.shapes import are_compatible, decode_shape, format_shape
+from graphopt.lint.severity import unless_needed
+from graphopt.lint.subject import Subject
+
+SHAPE_CONFLICT = Rule(
+    "E017",
+    "shape-conflict",
+    "error",
+    "A node's inputs have shapes that its op cannot take, or it declares an impossible shape.",
+    "graphopt infers shapes from constants and from what placeholders declare. TensorFlow refuses most "
+    "such graphs on import, and the rest when the node runs. This usually comes from changing an input's "
+    "size or swapping a weight.",
+)
+STALE_OUTPUT_SHAPES = Rule(
+    "E018",
+    "stale-output-shapes",
+    "error",
+    "A node's `_output_shapes` contradicts the graph.",
+    "Exporters note each output's shape in this attr. TensorFlow refuses the graph if the note lists too "
+    "few shapes, or one that differs from what it infers. That happens when a graph is edited after "
+    "export, or when an op's shapes changed between releases. The attr is optional, so remove it.",
+)
+
+_NOTE = "_output_shapes"
+_SHAPE_ARITHMETIC = Limits(max_constant_bytes=2**16, max_total_bytes=2**26, max_total_steps=2**27)
+
+
+def infer_for_run(subject: Subject, body: Graph) -> Inference:
+    """What holds when the graph runs with the user's feeds."""
+    fed = subject.fed if body.function_name is None else ()
+    return infer(body, fed=fed, opaque=subject.malformed[body.function_name], limits=_SHAPE_ARITHMETIC)
+
+
+def check_shapes(subject: Subject) -> Iterator[Diagnostic]:
+    yield from _impossible_shapes(subject)
+    for body in subject.bodies:
+        function = body.function_name
+        malformed = subject.malformed[function]
+        # Without the predicates' values no branch is dead, and TensorFlow checks dead ones too.
+        hidden = {node.name: "" for node in body if node.output_dtypes == (dtypes.BOOL,)}
+        first = infer(body, opaque=malformed, frozen=hidden, limits=_SHAPE_ARITHMETIC)
+        if not first.conflicts and next(_stale_notes(body, first), None) is None:
+            continue
+        hidden |= {node.name: "" for node in body if node.op not in ("Const", "Identity")}
+        loops = {node.name for node in body if node.op in MERGES and back_edges(node, body)}
+        on_import = infer(body, opaque=malformed | loops, frozen=hidden, limits=_SHAPE_ARITHMETIC)
+        yield from _stale_notes(body, on_import)
+        for name, problem in on_import.conflicts.items():
+            yield _conflict(body, name, problem)
+        for name, problem in infer_for_run(subject, body).conflicts.items():
+            if name not in on_import.conflicts:
+                yield unless_needed(_conflict(body, name, problem), subject)
+
+
+def _conflict(body: Graph, name: str, problem: str) -> Diagnostic:
+    node = body[name]
+    return SHAPE_CONFLICT.at(
+        name,
+        f"({node.op}) cannot take its inputs: {problem}",
+        remedy="Correct the shape of a placeholder or constant that leads to it.",
+        related=list(dict.fromkeys(ref.node for ref in node.inputs))[:10],
+        function=body.function_name,
+    )
+
+
+def _impossible_shapes(subject: Subject) -> Iterator[Diagnostic]:
+    for function, node in subject.nodes(INPUT_OPS | {"Const"}):
+        is_const = node.op == "Const"
+        if (attr := node.stored_attrs.get("value" if is_const else "shape")) is None:
+            continue
+        for dim in (attr.tensor.tensor_shape if is_const else attr.shape).dim:
+            if dim.size < (0 if is_const else -1):
+                remedy = "Give the real size." if is_const else "Write -1 for an unknown size."
+                yield SHAPE_CONFLICT.at(
+                    node.name, f"has a dimension of size {dim.size}", remedy=remedy, function=function
+                )
+                break
+
+
+def _stale_notes(body: Graph, inference: Inference) -> Iterator[Diagnostic]:
+    for node in body if body.function_name is None else ():
+        if node.has_attr(_NOTE) and (problem := _note_problem(node, inference)):
+            remedy = f"Remove the attr '{_NOTE}': TensorFlow infers shapes without it."
+            yield STALE_OUTPUT_SHAPES.at(
+                node.name, f"({node.op}) has an {_NOTE} attr {problem}", remedy=remedy
+            )
+
+
+def _note_problem(node: Node, inference: Inference) -> str | None:
+    attr, count = node.stored_attrs[_NOTE], len(node.output_dtypes or ())
+    if not attr.HasField("list"):
+        return None  # TensorFlow passes over it
+    if len(attr.list.shape) < count:
+        return f"with {len(attr.list.shape)} shape(s) for {count} output(s)"
+    for port in range(count):
+        noted, inferred = (
+            decode_shape(attr.list.shape[port]),
+            inference.known(TensorRef(node.name, port)).shape,
+        )
+        if not are_compatible(noted, inferred):
+            return f"that says {format_shape(noted)} where output {port} is {format_shape(inferred)}"
+    return None

@@ -1,0 +1,1 @@
+"""The findings of `lint` and `check-deadness`, one module per format."""

@@ -1,0 +1,63 @@
+"""Findings for a pull request's comment or a job's summary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from graphopt.lint.results import FileResult
+from graphopt.report.escape import markdown_code, markdown_text
+from graphopt.report.findings import wording
+
+_COMMAND = re.compile(r" `((?:graphopt |--)[^`]+)`(?:\.?$| )")
+
+
+def render_markdown(results: Sequence[FileResult]) -> str:
+    """The summary, then a table for each file with something to say."""
+    blocks = [f"**{wording.summary(results)}**"]
+    for result in results:
+        if sections := list(_sections(result)):
+            tags = wording.meta_graph(result)
+            blocks += [
+                f"### {markdown_code(result.path)}" + (f" ({markdown_text(tags)})" if tags else ""),
+                *sections,
+            ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _sections(result: FileResult) -> Iterator[str]:
+    if result.error is not None:
+        yield f"Not checked: {markdown_text(result.error)}"
+    if result.findings:
+        rows = [
+            (
+                finding.diagnostic.severity,
+                f"{finding.diagnostic.code} {finding.diagnostic.name}",
+                str(finding.diagnostic.line or ""),
+                _prose(wording.paragraph(result, finding)),
+            )
+            for finding in result.findings
+        ]
+        yield _table(("Severity", "Rule", "Line", "Finding"), rows)
+    if result.verdicts:
+        nodes = [
+            (
+                markdown_code(wording.verdict_subject(verdict)),
+                verdict.liveness,
+                markdown_code(verdict.predicate),
+                "mismatching" if verdict.mismatching_inputs else "",
+            )
+            for verdict in result.verdicts
+        ]
+        yield _table(("Node", "Liveness", "Predicate", "Inputs"), nodes)
+
+
+def _prose(text: str) -> str:
+    """Escaped text, with the commands in it as code."""
+    pieces = _COMMAND.split(text)
+    escaped = [(markdown_code if index % 2 else markdown_text)(piece) for index, piece in enumerate(pieces)]
+    return " ".join(escaped).rstrip()
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
