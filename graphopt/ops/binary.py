@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,12 +26,14 @@ from graphopt.ops.common import (
     merge_shapes,
     narrow,
     transcendental,
+    transcendental_work,
 )
 from graphopt.ops.complex_numbers import complex_function
 from graphopt.ops.known import MAX_PARTIAL_SIZE, Known
 from graphopt.ops.registry import Call, KernelError, Unsupported, kernel, shape_rule
 
 Binary = Callable[[Call, Array, Array], Any]
+_Kernel = TypeVar("_Kernel", bound=Binary)
 
 # How ops act on the known elements of shape values; None where TensorFlow would raise.
 _ON_INTEGERS: dict[str, Callable[[int, int], int | None]] = {
@@ -67,16 +69,16 @@ def broadcast_rule(node: Node, x: Known, y: Known) -> Shape | Known:
     return Known.of_elements(elements, dtype) if elements.size <= MAX_PARTIAL_SIZE else shape
 
 
-def broadcasting(*names: str) -> Callable[[Binary], Binary]:
+def broadcasting(*names: str, work: Callable[..., int] | None = None) -> Callable[[_Kernel], _Kernel]:
     """Register the kernel of elementwise ops. It is called only with shapes that broadcast."""
 
-    def register(function: Binary) -> Binary:
+    def register(function: _Kernel) -> _Kernel:
         def checked(call: Call, x: Array, y: Array) -> Any:
             if x.shape != y.shape and x.ndim and y.ndim:
                 check_broadcast(x, y)
             return function(call, x, y)
 
-        kernel(*names)(checked)
+        kernel(*names, work=work)(checked)
         shape_rule(*names)(broadcast_rule)
         return function
 
@@ -224,7 +226,7 @@ def _inexactly(call: Call, function: Callable[..., Any], x: Array, y: Array) -> 
     return compute(call, function, x, y)
 
 
-@broadcasting("Xdivy", "Xlogy", "Xlog1py")
+@broadcasting("Xdivy", "Xlogy", "Xlog1py", work=transcendental_work)
 def _x_times(call: Call, x: Array, y: Array) -> Array:
     is_zero = flush_denormals(x) == 0
     decline_denormals(call, x, y)
@@ -236,7 +238,7 @@ def _x_times(call: Call, x: Array, y: Array) -> Array:
     return _zero_where(is_zero, _inexactly(call, lambda a, b: a * logarithm(b), x, y))
 
 
-@broadcasting("Pow")
+@broadcasting("Pow", work=transcendental_work)
 def _pow(call: Call, x: Array, y: Array) -> Any:
     if not is_inexact(x.dtype):
         if x.size and (y < 0).any():
@@ -253,7 +255,7 @@ def _pow(call: Call, x: Array, y: Array) -> Any:
     return _inexactly(call, np.power, x, y)
 
 
-@broadcasting("Atan2")
+@broadcasting("Atan2", work=transcendental_work)
 def _atan2(call: Call, y: Array, x: Array) -> Array:
     decline_denormals(call, x, y)
     return transcendental(call, np.arctan2, y, x)
@@ -282,7 +284,7 @@ def _add_n(call: Call, *terms: Array) -> Array:
             return result
         all_negative = reduce(np.logical_and, map(np.signbit, terms))
         return np.where(all_negative, -np.abs(result), result)  # a sum from +0 loses -0
-    return reduce(lambda x, y: _add(call, x, y), terms)
+    return reduce(partial(_add, call), terms)
 
 
 def _rsqrt_gradient(call: Call, y: Array, dy: Array) -> Array:
@@ -298,7 +300,7 @@ def _one_minus(x: Array) -> Array:
 _GRADIENTS: dict[str, Binary] = {
     "SigmoidGrad": lambda call, y, dy: multiply(call, multiply(call, _one_minus(y), y), dy),
     "TanhGrad": lambda call, y, dy: multiply(call, dy, _one_minus(multiply(call, y, y))),
-    "SqrtGrad": lambda call, y, dy: multiply(call, np.array(0.5, y.dtype), divide(call, dy, y)),
+    "SqrtGrad": lambda call, y, dy: divide(call, dy, _add(call, y, y)),
     "RsqrtGrad": _rsqrt_gradient,
     "ReciprocalGrad": lambda call, y, dy: -multiply(call, dy, multiply(call, y, y)),
 }

@@ -126,12 +126,4 @@ def _bitcast(call: Call, x: Array) -> Array:
     if (types := _bitcast_types(call.node)) is None:
         raise Unsupported("graphopt does not know the layout of these types")
     shape: Any = _bitcast_dims(x.shape, *types, KernelError)
-    result: Array = np.ascontiguousarray(x).reshape(-1).view(types[1]).reshape(shape)
-    decline_stored_nans(call, result)
-    return result
-
-
-def decline_stored_nans(call: Call, result: Array) -> None:
-    """Folding writes every NaN as one bit pattern, which would lose bits that the graph means to keep."""
-    if call.reproducible and is_inexact(result.dtype) and np.isnan(result).any():
-        raise Unsupported("the bits spell a NaN, whose payload would be lost")
+    return np.ascontiguousarray(x).reshape(-1).view(types[1]).reshape(shape)

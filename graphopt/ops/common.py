@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ Failure = type[ShapeError] | type[KernelError]
 
 MAX_RANK = 32  # numpy broadcasts no more dimensions
 MAX_TEXT_BYTES = 64 << 20
+_STEPS_PER_TRANSCENDENTAL = 100
 SMALL_SIZE = 1024  # up to here, the cost of a numpy call outweighs that of its elements
 
 
@@ -153,8 +155,9 @@ def flush_denormals(x: Array) -> Array:
         return x
     if x.size <= SMALL_SIZE:
         exponents = x.tobytes()[step - 1 :: step]  # the sign and the exponent's seven highest bits
-        if 0 not in exponents and 0x80 not in exponents:
-            return x
+        least = exponents.count(0) + exponents.count(0x80)
+        if not least or (step == x.itemsize and least == x.size - np.count_nonzero(x)):
+            return x  # nothing is that small, or only zeros are
     elif (core := compact(x)).size < x.size:
         return np.broadcast_to(flush_denormals(core), x.shape)
     if x.dtype.kind == "c":
@@ -212,6 +215,12 @@ def narrow(call: Call, x: Array, dtype: np.dtype[Any]) -> Array:
     if dtype.itemsize == 2 and is_float(dtype):
         x = x.astype(np.float32, copy=False)  # the one conversion that rounds alike everywhere
     return flush_unless_hurried(call, x.astype(dtype, copy=False))
+
+
+def transcendental_work(node: Node, *arrays: Array) -> int:
+    """The `work` of an op that calls `transcendental` on its broadcast inputs."""
+    sizes = zip_longest(*(array.shape[::-1] for array in arrays), fillvalue=1)
+    return _STEPS_PER_TRANSCENDENTAL * math.prod(map(max, sizes))
 
 
 def transcendental(call: Call, function: Callable[..., Any], *arrays: Array) -> Array:

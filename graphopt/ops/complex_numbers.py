@@ -29,7 +29,7 @@ def complex_function(call: Call, function: Callable[..., Any], *arrays: Array) -
     """An inexact function of complex arrays.
 
     TensorFlow's vector and scalar code use different formulas. They part at infinities, where squares
-    overflow or underflow, and on branch cuts, where the sign of a zero picks the side. Folding declines those.
+    overflow or underflow, and on branch cuts, where a zero's sign picks the side. Folding declines those.
     """
     result = transcendental(call, function, *arrays)
     if call.reproducible:

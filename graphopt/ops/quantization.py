@@ -33,7 +33,9 @@ def require_finite(call: Call, *arrays: Any) -> None:
 
 def _ranges(call: Call, x: Array, axis: int, low: Array, high: Array) -> tuple[Array, Array]:
     """The bounds, for the whole of `x` or for each slice along `axis`, shaped to broadcast against it."""
-    if not -1 <= axis < x.ndim:
+    if axis < -1:
+        raise Unsupported(f"TensorFlow gives axis {axis} no meaning")
+    if axis >= x.ndim:
         raise KernelError(f"axis {axis} is out of range for rank {x.ndim}")
     count = 1 if axis == -1 else x.shape[axis]
     if low.size != count or high.size != count:
@@ -52,10 +54,11 @@ shape_rule("Dequantize")(same_shape)
 def _dequantize(call: Call, x: Array, low: Array, high: Array) -> Any:
     node = call.node
     mode, axis, dtype = node.attr("mode"), node.attr("axis"), dtypes.to_numpy(node.attr("dtype"))
-    if (mode != "MIN_COMBINED" and dtype != F32) or (mode == "MIN_FIRST" and axis != -1):
+    if (mode != "MIN_COMBINED" and dtype != F32) or (mode == "MIN_FIRST" and axis >= 0):
         raise KernelError(f"mode {mode} is not implemented with this axis or output type")
     low, high = _ranges(call, x, axis, low, high)
     limits, values = np.iinfo(x.dtype), x.astype(F32)
+    scale: Any
     if mode == "SCALED":
         if x.itemsize > 2:
             raise Unsupported("TensorFlow's scale for 32 bits overflows")
@@ -92,12 +95,12 @@ def _symmetric_scales(low: Array, high: Array, lowest: int, highest: int) -> tup
 def _quantize(call: Call, x: Array, given_low: Array, given_high: Array) -> list[Array]:
     node = call.node
     mode, axis, to_even = node.attr("mode"), node.attr("axis"), node.attr("round_mode") == "HALF_TO_EVEN"
-    if (to_even and mode != "SCALED") or (mode == "MIN_FIRST" and axis != -1):
+    if (to_even and mode != "SCALED") or (mode == "MIN_FIRST" and axis >= 0):
         raise KernelError(f"mode {mode} is not implemented with this axis or rounding")
     low, high = _ranges(call, x, axis, given_low, given_high)
     if (high < low).any():
         raise KernelError("the maximum is below the minimum")
-    dtype = np.dtype(dtypes.to_numpy(node.attr("T")))
+    dtype: Any = dtypes.to_numpy(node.attr("T"))
     if dtype.itemsize > 2 or np.isnan(x).any():
         raise Unsupported("rounding a NaN, or to 32 bits, depends on the platform")
     margin = np.maximum(np.maximum(np.abs(low), np.abs(high)), 1) * F32(node.attr("ensure_minimum_range"))
@@ -122,30 +125,31 @@ def _quantize(call: Call, x: Array, given_low: Array, given_high: Array) -> list
     return [quantized, low.reshape(given_low.shape), high.reshape(given_low.shape)]
 
 
-_ROUND_TRIPS = ["QuantizeAndDequantize", *(f"QuantizeAndDequantizeV{version}" for version in (2, 3, 4))]
-shape_rule(*_ROUND_TRIPS)(same_shape)
+_ROUND_TRIPS = [f"QuantizeAndDequantizeV{version}" for version in (2, 3, 4)]
+shape_rule("QuantizeAndDequantize", *_ROUND_TRIPS)(same_shape)
 
 
 @kernel(*_ROUND_TRIPS)
 def _quantize_and_dequantize(call: Call, x: Array, *inputs: Array) -> Any:
     node = call.node
     bits = scalar_of(inputs[2], "the number of bits") if len(inputs) > 2 else node.attr("num_bits")
-    signed, axis, range_given = node.attr("signed_input"), node.attr("axis", -1), node.attr("range_given")
+    signed, axis, range_given = node.attr("signed_input"), node.attr("axis"), node.attr("range_given")
     if not 0 < bits < (62 if signed else 63):
         raise KernelError(f"{bits} bits are out of range")
     if not -1 <= axis < x.ndim or not x.size:
         raise Unsupported("the input is empty, or the axis is out of its range")
     x = flush_denormals(x)
+    if range_given and axis != -1:
+        raise Unsupported("only some releases of TensorFlow accept a range for each slice")
     if range_given:
-        given = inputs[:2] or [np.array(node.attr(name), x.dtype) for name in ("input_min", "input_max")]
-        low, high = _ranges(call, x, axis, *given)
+        low, high = _ranges(call, x, axis, *inputs[:2])
         if (low > high).any():
             raise KernelError("the maximum is below the minimum")
     else:
         others = tuple([index for index in range(x.ndim) if index != axis])
         low, high = x.min(others, keepdims=True), x.max(others, keepdims=True)
     highest = 2 ** (bits - signed) - 1
-    lowest = -highest - 1 + node.attr("narrow_range", False) if signed else 0
+    lowest = -highest - 1 + node.attr("narrow_range") if signed else 0
     from_low, from_high = _symmetric_scales(low, high, lowest, highest)
     kind, by_low = x.dtype.type, from_low < from_high
     scale = np.where(by_low, from_low, from_high)

@@ -10,7 +10,6 @@ from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
-from graphopt.ops.common import scalar_of
 from graphopt.ops.known import Known
 from graphopt.ops.matmul import matmul_work, product_shape, transposes
 from graphopt.ops.quantization import F32, require_finite, round_away
@@ -20,8 +19,10 @@ _FRACTION_BITS = 16  # of Requantize's fixed-point arithmetic
 
 
 def _bounds(call: Call, *bounds: Array) -> list[Any]:
+    if any(bound.ndim for bound in bounds):
+        raise Unsupported("a bound is not a scalar")
     require_finite(call, *bounds)
-    return [F32(scalar_of(bound, "each bound")) for bound in bounds]
+    return [F32(bound) for bound in bounds]
 
 
 def _step(low: Any, high: Any, dtype: np.dtype[Any]) -> float:

@@ -119,7 +119,8 @@ def _rows_shape(data: Known, ids: Known, count: Known | None = None) -> Shape:
         raise ShapeError("the data must have rank 1 or more")
     if count is not None:
         return (_known_count(count), *data.shape[1:])
-    values = ids.value if len(with_rank(ids.shape, 1, "the segment ids")) else None
+    with_rank(ids.shape, 1, "the segment ids")
+    values = ids.value
     rows = None if values is None else max(int(values[-1]) + 1, 0) if values.size else 0
     return (rows, *data.shape[1:])
 

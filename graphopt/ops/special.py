@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphopt.ir.dtypes import Array
-from graphopt.ops.common import SMALL_SIZE, decline_denormals, flush_denormals, narrow
+from graphopt.ops.common import SMALL_SIZE, decline_denormals, flush_denormals, narrow, transcendental_work
 from graphopt.ops.registry import Call, Unsupported
 from graphopt.ops.unary import elementwise
 
@@ -44,7 +44,7 @@ def _is_hurried(call: Call, x: Array) -> bool:
     return not call.reproducible and x.size > SMALL_SIZE and x.itemsize <= 4
 
 
-@elementwise("Erf")
+@elementwise("Erf", work=transcendental_work)
 def _erf(call: Call, x: Array) -> Array:
     if call.reproducible and x.dtype == np.float64 and np.isinf(x * x).any():
         raise Unsupported("TensorFlow's result is NaN on some platforms where the square overflows")
@@ -74,7 +74,7 @@ def _quick_erfc(x: Array) -> Array:
     return result.reshape(x.shape)
 
 
-@elementwise("Erfc")
+@elementwise("Erfc", work=transcendental_work)
 def _erfc(call: Call, x: Array) -> Array:
     return narrow(call, _quick_erfc(x), x.dtype) if _is_hurried(call, x) else _each(call, math.erfc, x)
 
@@ -86,7 +86,7 @@ def _log_gamma(x: float) -> float:
         return math.inf
 
 
-@elementwise("Lgamma")
+@elementwise("Lgamma", work=transcendental_work)
 def _lgamma(call: Call, x: Array) -> Array:
     decline_denormals(call, x)
     return _each(call, _log_gamma, x)
@@ -100,7 +100,7 @@ def _normal_quantile(p: float) -> float:
     return -math.inf if p == 0 else math.inf if p == 1 else math.nan
 
 
-@elementwise("Ndtri", "Erfinv")
+@elementwise("Ndtri", "Erfinv", work=transcendental_work)
 def _inverse(call: Call, x: Array) -> Array:
     is_erfinv = call.node.op == "Erfinv"
     p = x.astype(np.float64) * 0.5 + 0.5 if is_erfinv else flush_denormals(x)

@@ -15,7 +15,6 @@ from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
-from graphopt.ops.casts import decline_stored_nans
 from graphopt.ops.common import (
     broadcast_shapes,
     check_text_size,
@@ -111,10 +110,10 @@ def _as_string(call: Call, x: Array) -> Array:
     node = call.node
     precision, width, fill = node.attr("precision"), node.attr("width"), node.attr("fill")
     scientific, shortest = node.attr("scientific"), node.attr("shortest")
-    if x.dtype.kind == "O" and width <= 0:
-        return x
     if scientific and shortest:
         raise KernelError("`scientific` and `shortest` exclude each other")
+    if x.dtype.kind == "O" and width <= 0:
+        return x
     if x.dtype.kind in "biu" and (scientific or shortest or precision >= 0):
         raise KernelError("`scientific`, `shortest` and `precision` are only for floats")
     if fill not in ("", " ", "0") or x.dtype.kind == "c" or (x.dtype.kind in "bO" and (fill or width > 0)):
@@ -262,5 +261,6 @@ def _decode_raw(call: Call, x: Array) -> Array:
     values = np.frombuffer(b"".join(x.flat), dtype).reshape(*x.shape, min(lengths) // dtype.itemsize)
     if not call.node.attr("little_endian"):
         values = values.byteswap()
-    decline_stored_nans(call, values)
+    if call.reproducible and (values != values).any():
+        raise Unsupported("the bytes spell a NaN, whose payload folding would lose")
     return values

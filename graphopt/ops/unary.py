@@ -9,17 +9,24 @@ import numpy as np
 
 from graphopt.ir.dtypes import Array
 from graphopt.ops.binary import multiply
-from graphopt.ops.common import decline_denormals, flush_denormals, is_float, same_shape, transcendental
+from graphopt.ops.common import (
+    decline_denormals,
+    flush_denormals,
+    is_float,
+    same_shape,
+    transcendental,
+    transcendental_work,
+)
 from graphopt.ops.complex_numbers import complex_function
 from graphopt.ops.registry import Call, Unsupported, kernel, shape_rule
 
 Unary = Callable[[Call, Array], Any]
 
 
-def elementwise(*names: str) -> Callable[[Unary], Unary]:
+def elementwise(*names: str, work: Callable[..., int] | None = None) -> Callable[[Unary], Unary]:
     """Register the kernel of ops whose output is shaped like their only input."""
     shape_rule(*names)(same_shape)
-    return kernel(*names)
+    return kernel(*names, work=work)
 
 
 # These only read or change bits, so denormals pass.
@@ -70,7 +77,7 @@ def _square(call: Call, x: Array) -> Array:
     return multiply(call, x, x)
 
 
-@elementwise(*_INEXACT)
+@elementwise(*_INEXACT, work=transcendental_work)
 def _inexact(call: Call, x: Array) -> Any:
     op = call.node.op
     if x.dtype.kind == "c":
