@@ -12,9 +12,10 @@ from graphopt.analysis.interface import training_flags
 from graphopt.analysis.validation_attrs import attr_problem
 from graphopt.errors import Diagnostic, Rule, did_you_mean
 from graphopt.ir import dtypes
+from graphopt.ir.definition import MAX_LIST_LENGTH
 from graphopt.ir.faults import INVALID_ATTR, MISSING_INPUT
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import MAX_LIST_LENGTH, Node
+from graphopt.ir.node import Node, per_definition
 from graphopt.schema.signatures import Signature
 
 MISSING_OUTPUT = Rule(
@@ -126,22 +127,12 @@ class _Checker:
                 self.findings.append(self._missing_input(node, name, "control input"))
 
     def _verdict(self, node: Node, signature: Signature) -> _Verdict:
-        stored = node.stored_attrs
-        key: list[object] = [signature]
-        for name in signature.attrs:
-            value = stored.get(name)
-            if value is None:
-                key.append(None)
-            elif value.HasField("tensor"):
-                key.append(value.tensor.dtype)  # serializing would copy the weights
-            else:
-                key.append(value.SerializeToString())
-        verdict = self._verdicts.get(frozen := tuple(key))
+        verdict = self._verdicts.get(key := _declared_attrs(node))
         if verdict is None:
             findings = tuple(_attr_faults(node, signature))
             expected = None if findings else node.input_dtypes
             findings = findings or tuple(_content_faults(node, signature, self._graph))
-            verdict = self._verdicts[frozen] = _Verdict(findings, expected)
+            verdict = self._verdicts[key] = _Verdict(findings, expected)
         return verdict
 
     def _input_faults(self, node: Node, expected: tuple[int, ...] | None) -> Iterator[Diagnostic]:
@@ -184,6 +175,21 @@ class _Checker:
             f"has the {role} '{name}', which is not in the graph",
             remedy=f"Restore that node or rewire this one.{self._suggestions.get(name, '')}",
         )
+
+
+@per_definition
+def _declared_attrs(node: Node) -> tuple[object, ...]:
+    """All that a verdict depends on, which Consts of one dtype have in common too."""
+    assert node.signature is not None
+    key: list[object] = [node.signature]
+    for value in map(node.stored_attrs.get, node.signature.attrs):
+        if value is None:
+            key.append(None)
+        elif value.HasField("tensor"):
+            key.append(value.tensor.dtype)  # serializing would copy the weights
+        else:
+            key.append(value.SerializeToString())
+    return tuple(key)
 
 
 def _attr_faults(node: Node, signature: Signature) -> Iterator[Diagnostic]:

@@ -9,7 +9,17 @@ from types import ModuleType
 from graphopt.analysis import cycles, deadness_checks, frame_rules, validation
 from graphopt.errors import Diagnostic, InvalidArgumentError, Rule, did_you_mean
 from graphopt.ir import faults
-from graphopt.lint import constants, control_flow, deployment, loading, opt_in, placement, shapes, training
+from graphopt.lint import (
+    constants,
+    control_flow,
+    deployment,
+    loading,
+    opt_in,
+    placement,
+    resources,
+    shapes,
+    training,
+)
 from graphopt.lint.subject import Subject
 
 
@@ -29,6 +39,7 @@ CHECKS: dict[Callable[[Subject], Iterable[Diagnostic]], tuple[Rule, ...]] = {
     placement.check_kernels: (placement.NO_KERNEL, placement.NEEDS_ACCELERATOR),
     placement.check_colocation: (placement.MISSING_COLOCATION, faults.INVALID_ATTR),
     placement.check_devices: (placement.MALFORMED_DEVICE, placement.DEVICE_PIN, placement.DEVICE_CONFLICT),
+    resources.check_resources: (resources.RESOURCE_DTYPE_MISMATCH,),
     training.check_training_flags: (training.TRAINING_FLAG,),
     training.check_training_ops: (training.RANDOM_OUTPUT, training.TRAINING_BATCH_NORM),
     deployment.check_variables: (deployment.UNFROZEN_VARIABLE,),

@@ -71,11 +71,12 @@ class Subject:
         graph = self.graph
         pending = [name for node in graph for name in called_functions(node, graph)]
         pending += graph.container.referenced_functions if graph.container else ()
+        gradients = graph.gradients if "SymbolicGradient" in self.ops else {}
         found: set[str] = set()
         while pending:
             if (name := pending.pop()) in graph.functions and name not in found:
                 found.add(name)
-                pending += graph.functions[name].callees()
+                pending += [*graph.functions[name].callees(), gradients.get(name, "")]
         return found
 
     @cached_property
