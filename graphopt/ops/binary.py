@@ -287,6 +287,16 @@ def _add_n(call: Call, *terms: Array) -> Array:
     return reduce(partial(_add, call), terms)
 
 
+def _sqrt_gradient(call: Call, y: Array, dy: Array) -> Any:
+    half = np.array(0.5, y.dtype)
+    result = divide(call, multiply(call, half, dy), y)
+    if call.reproducible:  # TensorFlow's vector code divides first, which matters at the limits of the type
+        other = multiply(call, divide(call, half, y), dy)
+        if any((test(result) != test(other))[dy != 0].any() for test in (np.isnan, np.isinf, np.logical_not)):
+            raise Unsupported("whether this overflows or underflows depends on the tensor's length")
+    return result
+
+
 def _rsqrt_gradient(call: Call, y: Array, dy: Array) -> Array:
     factor = multiply(call, np.array(-0.5, y.dtype), multiply(call, y, y))
     return multiply(call, factor, multiply(call, dy, y))
@@ -300,7 +310,7 @@ def _one_minus(x: Array) -> Array:
 _GRADIENTS: dict[str, Binary] = {
     "SigmoidGrad": lambda call, y, dy: multiply(call, multiply(call, _one_minus(y), y), dy),
     "TanhGrad": lambda call, y, dy: multiply(call, dy, _one_minus(multiply(call, y, y))),
-    "SqrtGrad": lambda call, y, dy: divide(call, dy, _add(call, y, y)),
+    "SqrtGrad": _sqrt_gradient,
     "RsqrtGrad": _rsqrt_gradient,
     "ReciprocalGrad": lambda call, y, dy: -multiply(call, dy, multiply(call, y, y)),
 }
