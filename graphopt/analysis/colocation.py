@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import networkx as nx
-
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import COLOCATION_PREFIX, Node
 
@@ -37,7 +35,11 @@ def colocation_links(graph: Graph) -> list[tuple[str, str]]:
 
 def colocation_groups(links: Iterable[tuple[str, str]]) -> list[list[str]]:
     """The transitive groups, sorted. A missing name still joins the nodes that share it."""
-    return sorted(sorted(group) for group in nx.connected_components(nx.Graph(list(links))))
+    if not (links := list(links)):
+        return []
+    import networkx as nx  # most frozen graphs have no links, and start faster without it
+
+    return sorted(sorted(group) for group in nx.connected_components(nx.Graph(links)))
 
 
 def device_conflicts(graph: Graph) -> Iterator[DeviceConflict]:

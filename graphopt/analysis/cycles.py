@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-
-import networkx as nx
+from typing import TYPE_CHECKING
 
 from graphopt.errors import Diagnostic, Rule
 from graphopt.ir.control_flow import MERGES, NEXT_ITERATIONS
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 CYCLE = Rule(
     "D010",
@@ -29,6 +31,8 @@ def find_cycles(graph: Graph) -> list[Diagnostic]:
     edges = list(_edges_among(suspects))
     if all(source < target for source, target in edges):
         return []
+    import networkx as nx  # a sound graph never gets this far
+
     topology: nx.DiGraph[str] = nx.DiGraph(edges)
     paths = []
     for knot in nx.strongly_connected_components(topology):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,9 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "s": lambda value: value.decode(errors="surrogateescape"),
     "shape": decode_shape,
     "tensor": StoredTensor,
-    "func": lambda f: FunctionRef(f.name, {key: decode_attr(f.attr[key]) for key in sorted(f.attr)}),
+    "func": lambda f: FunctionRef(
+        f.name, MappingProxyType({key: decode_attr(f.attr[key]) for key in sorted(f.attr)})
+    ),
     "placeholder": AttrPlaceholder,
 }
 

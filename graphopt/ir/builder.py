@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from graphopt.ir import dtypes
+from graphopt.ir.definition import Definition
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import COLOCATION_ATTR, COLOCATION_PREFIX, Node, TensorRef, store_attr
+from graphopt.ir.node import COLOCATION_ATTR, COLOCATION_PREFIX, Node, TensorRef, make_node, store_attr
 from graphopt.ir.tensors import encode_tensor, is_uniform
 from graphopt.schema import pb
 from graphopt.schema.signatures import op_signature
@@ -24,7 +25,8 @@ class NodeBuilder:
     """
 
     def __init__(self, name: str, op: str) -> None:
-        self._proto = pb.NodeDef(name=name, op=op)
+        self._name, self._op = name, op
+        self._proto = pb.NodeDef()
         self._signature = op_signature(op)
         self._inputs: list[TensorRef] = []
         self._control_inputs: list[str] = []
@@ -51,7 +53,7 @@ class NodeBuilder:
 
         `_class` replaces the colocation constraints, and also takes a serialized AttrValue.
         """
-        store_attr(self._proto, self._signature, name, value)
+        store_attr(self._proto, self._name, self._signature, name, value)
         if name == COLOCATION_ATTR:
             self._colocation = set(self._proto.attr[name].list.s)
             del self._proto.attr[name]
@@ -69,7 +71,9 @@ class NodeBuilder:
         if self._colocation:
             proto.attr[COLOCATION_ATTR].list.s.extend(sorted(self._colocation))
         controls = tuple(dict.fromkeys(self._control_inputs))
-        return Node(proto.name, proto.op, tuple(self._inputs), controls, self._signature, proto, True)
+        return make_node(
+            self._name, Definition(self._op, proto, self._signature), tuple(self._inputs), controls
+        )
 
     def add_to(self, graph: Graph) -> Node:
         """Finish the node and add it to `graph`."""
@@ -90,15 +94,14 @@ def make_const(
 ) -> Node:
     """A Const with the device and colocation of `placed_like`. Quantised types need `dtype`."""
     dtype = dtypes.from_numpy(value.dtype) if dtype is None else dtypes.base(dtype)
-    controls = tuple(control_inputs)
-    proto = pb.NodeDef(name=name, op="Const", input=["^" + control for control in controls])
+    proto = pb.NodeDef()
     proto.attr["dtype"].type = dtype  # type: ignore[assignment]
     encode_tensor(value, dtype, proto.attr["value"].tensor, splat=is_stored_as_splat(value))
     if placed_like is not None:
         proto.device = placed_like.device
         if entries := placed_like.colocation:
-            store_attr(proto, None, COLOCATION_ATTR, entries)
-    return Node(name, "Const", (), controls, op_signature("Const"), proto)
+            store_attr(proto, name, None, COLOCATION_ATTR, entries)
+    return make_node(name, Definition("Const", proto, op_signature("Const")), (), tuple(control_inputs))
 
 
 def is_stored_as_splat(value: Array) -> bool:

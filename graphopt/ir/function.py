@@ -6,16 +6,19 @@ and inputs are numbered ports as in any graph, so no pass has to know the `node:
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from graphopt.errors import Diagnostic
+from graphopt.ir import dtypes
 from graphopt.ir.attrs import FunctionRef, decode_attr
+from graphopt.ir.definition import Definition
 from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, make_node
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature, op_signature
 
@@ -124,7 +127,7 @@ class Function:
 
     def _unlinked_nodes(self) -> Iterator[Node]:
         for proto in self._proto.node_def:
-            yield Node(proto.name, proto.op, (), (), self._owner.signature(proto.op), proto)
+            yield make_node(proto.name, self._owner._definitions.take(copy.deepcopy(proto)))
 
     def _link(self, node: Node, texts: list[str], nodes: dict[str, Node], defects: list[Diagnostic]) -> Node:
         inputs: list[TensorRef] = []
@@ -198,10 +201,10 @@ def _port_ranges(node: Node) -> Iterator[tuple[str, range]]:
 
 
 def _boundary(name: str, op: str, index: int, argument: Argument) -> Node:
-    proto = pb.NodeDef(name=name, op=op)
-    proto.attr["T"].type = argument.dtype + (100 if argument.is_ref else 0)  # type: ignore[assignment]
+    proto = pb.NodeDef()
+    proto.attr["T"].type = argument.dtype + (dtypes.REF_OFFSET if argument.is_ref else 0)  # type: ignore[assignment]
     proto.attr["index"].i = index
-    return Node(name, op, (), (), op_signature(op), proto)
+    return make_node(name, Definition(op, proto, op_signature(op)))
 
 
 def count_ops(graph: Graph) -> dict[str, int]:
@@ -210,6 +213,11 @@ def count_ops(graph: Graph) -> dict[str, int]:
     for function in graph.functions.values():
         counts.update(function.ops())
     return dict(sorted(counts.items()))
+
+
+def is_caller(node: Node, graph: Graph) -> bool:
+    """Whether the node's op is a function, or takes one."""
+    return node.op in graph.functions or (node.signature is not None and node.signature.takes_functions)
 
 
 def called_functions(node: Node, graph: Graph) -> list[str]:

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import heapq
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-import networkx as nx
-
 from graphopt.errors import Diagnostic, InvalidArgumentError, InvalidGraphError, did_you_mean
 from graphopt.ir.changes import Change, Patch
 from graphopt.ir.container import Container
-from graphopt.ir.control_flow import MERGES, NEXT_ITERATIONS
+from graphopt.ir.definition import Definition, Definitions
 from graphopt.ir.faults import DUPLICATE_NAME, MISSING_INPUT
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, make_node
+from graphopt.ir.ordering import sort_for_execution
 from graphopt.schema import pb
 from graphopt.schema.signatures import Signature, op_signature
 
 if TYPE_CHECKING:
+    import networkx as nx
+
     from graphopt.ir.function import Function
 
 LEGAL_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*(>[A-Za-z0-9.][A-Za-z0-9_./-]*)*")
@@ -38,13 +38,13 @@ class Graph:
         self.function_name: str | None = None
         """Which function this is the body of."""
         self._nodes: dict[str, Node] = {}
-        # An input that names a missing node still has its edge here.
-        self._topology: nx.DiGraph[str] = nx.DiGraph()
+        self._edges: nx.DiGraph[str] | None = None  # see `_topology`
         self._order: tuple[Node, ...] | None = None
         self._name_suffixes: dict[str, int] = {}
-        # A graph shares these three with the bodies of its functions.
+        # A graph shares these with the bodies of its functions.
         self._rest = pb.GraphDef()  # every field but nodes and functions
         self._functions: dict[str, Function] = {}
+        self._definitions = Definitions(self.signature)
         self._log: list[Change] = []
 
     @classmethod
@@ -111,6 +111,11 @@ class Graph:
         """The library's gradient function for each function that has one."""
         return {entry.function_name: entry.gradient_func for entry in self._rest.library.gradient}
 
+    @property
+    def registered_gradients(self) -> dict[str, str]:
+        """The library's gradient function for each `_gradient_op_type`."""
+        return {e.registered_op_type: e.gradient_func for e in self._rest.library.registered_gradients}
+
     def bodies(self) -> Iterator[Graph]:
         """This graph, then the body of each function that has one, by name."""
         yield self
@@ -145,45 +150,59 @@ class Graph:
 
     def ancestors(self, roots: Iterable[str], fed: Collection[TensorRef] = ()) -> set[str]:
         """`roots` and all that they depend on. The walk does not follow an input that is `fed`."""
-        found = {name for name in roots if name in self._nodes}
+        nodes = self._nodes
+        found = set(roots)
         pending = list(found)
         while pending:
-            node = self._nodes[pending.pop()]
-            for name in [ref.node for ref in node.inputs if ref not in fed] + list(node.control_inputs):
-                if name not in found and name in self._nodes:
-                    found.add(name)
-                    pending.append(name)
+            if (node := nodes.get(name := pending.pop())) is None:
+                found.remove(name)
+                continue
+            sources = node.producers
+            if fed:
+                sources = (*[ref.node for ref in node.inputs if ref not in fed], *node.control_inputs)
+            for source in sources:
+                if source not in found:
+                    found.add(source)
+                    pending.append(source)
+        return found
+
+    def descendants(self, sources: Iterable[str]) -> set[str]:
+        """`sources` and all that depends on them."""
+        found = set(sources)
+        pending = list(found)
+        while pending:
+            new = [name for name in self._topology.successors(pending.pop()) if name not in found]
+            found.update(new)
+            pending += new
         return found
 
     def execution_order(self) -> Sequence[Node]:
         """Every node after its inputs (back edges aside), ties by name. Nodes behind a cycle come last."""
         if self._order is None:
-            self._order = self._sort()
+            self._order = sort_for_execution(self._nodes)
         return self._order
 
-    def _sort(self) -> tuple[Node, ...]:
-        nodes, successors = self._nodes, self._topology.successors
-        waiting = {name: len(set(node.producers)) for name, node in nodes.items()}
-        for missing in self._topology.nodes - nodes.keys() if len(self._topology) > len(nodes) else ():
-            for name in successors(missing):
-                waiting[name] -= 1
-        back_edges = {n.name for n in nodes.values() if n.op in NEXT_ITERATIONS}
-        for source in back_edges:
-            for name in successors(source):
-                waiting[name] -= nodes[name].op in MERGES
-        ready = sorted(name for name, count in waiting.items() if not count)
-        order = []
-        while ready:
-            source = heapq.heappop(ready)
-            order.append(nodes[source])
-            for name in successors(source):
-                if source not in back_edges or nodes[name].op not in MERGES:
-                    waiting[name] -= 1
-                    if not waiting[name]:
-                        heapq.heappush(ready, name)
-        if len(order) < len(nodes):
-            order += [nodes[name] for name in sorted(nodes) if waiting[name]]
-        return tuple(order)
+    @property
+    def _topology(self) -> nx.DiGraph[str]:
+        """The edges, indexed from both ends. An input that names a missing node has its edge too.
+
+        Most sweeps only follow inputs, so this is built on first use and dropped by a sweeping edit.
+        """
+        if self._edges is None:
+            import networkx as nx
+
+            self._edges = nx.DiGraph()
+            self._edges.add_nodes_from(self._nodes)
+            self._edges.add_edges_from((source, node.name) for node in self for source in node.producers)
+        return self._edges
+
+    def _readers(self, sources: set[str]) -> set[str]:
+        """The consumers of any of `sources`. For many, one look at every node beats building the index."""
+        if sources and self._edges is None and len(self._nodes) <= 64 * len(sources) + 2048:
+            return {node.name for node in self if not sources.isdisjoint(node.producers)}
+        return {
+            name for source in sources if source in self._nodes for name in self._topology.successors(source)
+        }
 
     # The change log
 
@@ -203,10 +222,13 @@ class Graph:
         try:
             yield
         except BaseException:
+            self._functions.clear()
             self._functions.update(functions)
             self.container = container
             while self.revision > revision:
                 change = self._log.pop()
+                if change.function is not None and change.function not in functions:
+                    continue  # the whole function was new
                 owner = self if change.function is None else functions[change.function].body
                 if owner is not None and change.before is not change.after:
                     owner._store({change.name: change.before})
@@ -230,9 +252,8 @@ class Graph:
             remedy = f"Choose another name, such as '{self.unique_name(node.name)}'."
             raise InvalidGraphError([DUPLICATE_NAME.at(node.name, "is already in the graph", remedy=remedy)])
         if node.signature is None and node.op in self._functions:
-            node = Node(
-                node.name, node.op, node.inputs, node.control_inputs, self.signature(node.op), node.to_proto()
-            )
+            definition = Definition(node.op, node._definition.proto, self.signature(node.op))
+            node = make_node(node.name, definition, node.inputs, node.control_inputs)
         self._commit({node.name: node}, "edit")
         return node
 
@@ -262,6 +283,19 @@ class Graph:
         """Replace the control inputs of a node."""
         self._replace(self[name].rewired(control_inputs=control_inputs))
 
+    def add_function(self, proto: pb.FunctionDef, cause: str = "edit") -> str:
+        """Take over a function whose types are fixed, and return the new name that it has in the library."""
+        from graphopt.ir.function import Function  # it builds Graphs
+
+        stem = name = proto.signature.name
+        while name in self._functions or op_signature(name) is not None:
+            self._name_suffixes[stem] = suffix = self._name_suffixes.get(stem, 0) + 1
+            name = f"{stem}_{suffix}"
+        proto.signature.name = name
+        function = self._functions[name] = Function(proto, self)
+        self._log += [Change(node.name, None, node, cause, name) for node in function.body or ()]
+        return name
+
     def remove_function(self, name: str, cause: str = "edit") -> None:
         """Remove a function from the library, with its gradient entry."""
         del self._functions[name]
@@ -276,14 +310,12 @@ class Graph:
         """Make all of the patch's edits, or none if one would leave an input without its node."""
         edits: dict[str, Node | None] = dict(patch.nodes)
         sources = {ref.node for ref in patch.forwarded} | patch.forwarded_controls.keys()
-        readers = {
-            name for source in sources if source in self._nodes for name in self._topology.successors(source)
-        }
+        readers = self._readers(sources | patch.removed.keys())
         for name in sorted((readers | patch.nodes.keys()) - patch.removed.keys()) if sources else ():
             edits[name] = patch.rewire(patch.nodes.get(name) or self._nodes[name])
         edits.update(dict.fromkeys(patch.removed))
         edits = {name: node for name, node in edits.items() if node is not self._nodes.get(name)}
-        if dangling := list(self._dangling_inputs(edits)):
+        if dangling := list(self._dangling_inputs(edits, readers)):
             raise InvalidGraphError(
                 MISSING_INPUT.at(
                     name, f"would be left without its input '{source}'", function=self.function_name
@@ -292,18 +324,15 @@ class Graph:
             )
         self._commit(edits, cause)
 
-    def _dangling_inputs(self, edits: dict[str, Node | None]) -> Iterator[tuple[str, str]]:
-        for name, node in edits.items():
-            if node is None:
-                yield from (
-                    (reader, name) for reader in self._topology.successors(name) if reader not in edits
-                )
-                continue
-            for source in node.producers:
+    def _dangling_inputs(self, edits: dict[str, Node | None], readers: set[str]) -> Iterator[tuple[str, str]]:
+        for name in readers.union(edits):
+            old = self._nodes.get(name)
+            node = edits.get(name, old)
+            for source in () if node is None else node.producers:
                 if source in edits:
                     if edits[source] is None:
                         yield name, source
-                elif source not in self._nodes and not self._topology.has_edge(source, name):
+                elif source not in self._nodes and (old is None or source not in old.producers):
                     yield name, source
 
     def _commit(self, edits: dict[str, Node | None], cause: str) -> None:
@@ -317,34 +346,33 @@ class Graph:
         if not edits:
             return
         self._order = None
-        topology = self._topology
-        stale: list[tuple[str, str]] = []
-        fresh: list[tuple[str, str]] = []
+        if self._edges is not None and len(edits) > len(self._nodes) // 2:
+            self._edges = None
+        if self._edges is not None:
+            self._move_edges(self._edges, edits)
         for name, node in edits.items():
-            if (old := self._nodes.get(name)) is not None:
-                stale += [(source, name) for source in old.producers]
             if node is None:
                 del self._nodes[name]
             else:
                 self._nodes[name] = node
-                fresh += [(source, name) for source in node.producers]
-        topology.remove_edges_from(stale)
-        topology.add_nodes_from(name for name, node in edits.items() if node is not None)
-        topology.add_edges_from(fresh)
-        topology.remove_nodes_from(
-            [
-                name
-                for name, node in edits.items()
-                if node is None and next(topology.successors(name), None) is None
-            ]
+
+    def _move_edges(self, edges: nx.DiGraph[str], edits: dict[str, Node | None]) -> None:
+        old = [self._nodes[name] for name in edits if name in self._nodes]
+        new = [node for node in edits.values() if node is not None]
+        edges.remove_edges_from((source, node.name) for node in old for source in node.producers)
+        edges.add_nodes_from(node.name for node in new)
+        edges.add_edges_from((source, node.name) for node in new for source in node.producers)
+        edges.remove_nodes_from(
+            [name for name, node in edits.items() if node is None and not edges.succ[name]]
         )
 
     def _fill(self, nodes: Iterable[Node]) -> None:
         """Give a new graph its nodes, which is not a change."""
-        self._store({node.name: node for node in nodes})
+        self._nodes.update({node.name: node for node in nodes})
 
     def _new_body(self, function_name: str) -> Graph:
         body = Graph()
         body.function_name = function_name
+        body._definitions = self._definitions
         body._rest, body._functions, body._log = self._rest, self._functions, self._log
         return body

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from graphopt.errors import Diagnostic, InvalidArgumentError
+from graphopt.ir.definition import Definitions
 from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
 from graphopt.ir.function import Function
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, encode_node, make_node
 from graphopt.schema import pb
-from graphopt.schema.signatures import Signature
 
 _NODE_TAG = b"\x0a"  # field 1, length-delimited
+_CHUNK_BYTES = 1 << 16
 
 
 def read_graph_def(graph_def: pb.GraphDef) -> Graph:
@@ -28,7 +29,7 @@ def read_graph_def(graph_def: pb.GraphDef) -> Graph:
             defects.append(
                 DUPLICATE_NAME.at(None, "has two different definitions", function=name, remedy=remedy)
             )
-    graph._fill(_read_nodes(graph_def.node, graph.signature, defects))
+    graph._fill(_read_nodes(graph_def.node, graph._definitions, defects))
     graph.defects = tuple(defects)
     # What remains, unknown fields included, is written back as it is. The nodes live on in the Graph.
     graph_def.ClearField("node")
@@ -39,13 +40,12 @@ def read_graph_def(graph_def: pb.GraphDef) -> Graph:
 
 
 def _read_nodes(
-    protos: Iterable[pb.NodeDef], signature: Callable[[str], Signature | None], defects: list[Diagnostic]
+    protos: Iterable[pb.NodeDef], definitions: Definitions, defects: list[Diagnostic]
 ) -> Iterable[Node]:
     nodes: dict[str, Node] = {}
     tensors: dict[str, TensorRef] = {}
-    ops: dict[str, tuple[str, Signature | None]] = {}
     for proto in protos:
-        name, op = proto.name, proto.op
+        name = proto.name
         if name in nodes:
             defects.append(
                 DUPLICATE_NAME.at(name, "is defined twice", remedy="Remove or rename one of the two.")
@@ -53,7 +53,7 @@ def _read_nodes(
             continue
         inputs: list[TensorRef] = []
         controls: list[str] = []
-        for text in proto.input:
+        for text in proto.input[:]:  # a slice is read in one call
             ref = tensors.get(text)
             if ref is None:
                 if text[:1] == "^" and ":" not in text:
@@ -71,19 +71,24 @@ def _read_nodes(
                 message = f"has the data input '{text}' after a control input"
                 defects.append(MALFORMED_INPUT.at(name, message, remedy="List control inputs last."))
             inputs.append(ref)
-        if op not in ops:
-            ops[op] = op, signature(op)
-        op, op_signature = ops[op]  # one string per op type, not per node
-        nodes[name] = Node(name, op, tuple(inputs), tuple(controls), op_signature, proto)
+        nodes[name] = make_node(name, definitions.take(proto), tuple(inputs), tuple(controls))
+        if name and name[0] != "^" and ":" not in name:
+            tensors[name] = TensorRef(name)  # how most inputs spell it; one string makes look-ups quick
     return nodes.values()
 
 
 def encode_graph_def(graph: Graph) -> Iterator[bytes]:
     """The bytes of a deterministic serialization: nodes in execution order, functions by name."""
+    chunk = bytearray()
     for node in graph.execution_order():
-        data = node.encode()
-        yield _NODE_TAG + varint(len(data))
-        yield data
+        head, tail = encode_node(node)
+        chunk += _NODE_TAG + varint(len(head) + len(tail)) + head
+        if len(chunk) + len(tail) < _CHUNK_BYTES:
+            chunk += tail
+        else:
+            yield from (bytes(chunk), tail)
+            chunk.clear()
+    yield bytes(chunk)
     rest = pb.GraphDef()
     rest.CopyFrom(graph._rest)
     for name in sorted(graph.functions):
@@ -92,6 +97,11 @@ def encode_graph_def(graph: Graph) -> Iterator[bytes]:
     for index, entry in reversed(list(enumerate(rest.library.gradient))):
         if entry.function_name in removed:
             del rest.library.gradient[index]
+    for index, registered in reversed(list(enumerate(rest.library.registered_gradients))):
+        if registered.gradient_func in removed:
+            del rest.library.registered_gradients[index]
+    if removed and not rest.library.ByteSize():
+        rest.ClearField("library")
     yield rest.SerializeToString(deterministic=True)
 
 

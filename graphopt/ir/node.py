@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from graphopt.errors import InvalidArgumentError, InvalidGraphError
-from graphopt.ir import dtypes
 from graphopt.ir.attrs import decode_attr, encode_attr
+from graphopt.ir.definition import Definition
 from graphopt.ir.faults import INVALID_ATTR
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature
 
 COLOCATION_ATTR = "_class"
 COLOCATION_PREFIX = "loc:@"
-MAX_LIST_LENGTH = 1 << 22  # tensors in one list argument; a larger `N` is damage, not a model
+_Result = TypeVar("_Result")
 _REQUIRED: Any = object()
 
 
@@ -51,93 +52,72 @@ class Node:
     op: str
     inputs: tuple[TensorRef, ...]
     control_inputs: tuple[str, ...]
-    signature: Signature | None
-    """None for an op that is neither registered nor a function of the graph's library."""
-    # The original message carries attrs, device and fields that we do not know. Rewiring shares it
-    # rather than copy a weight, so its name and inputs are out of date where `_rewired` is set.
-    _proto: pb.NodeDef
-    _rewired: bool = False
-    _output_dtypes: tuple[int, ...] | None = field(default=None, init=False)
+    producers: tuple[str, ...]
+    """The name behind every data and control input, repeats included."""
+    output_dtypes: tuple[int, ...] | None
+    """The DataType of each output; None if the op is unknown or an attr is unusable."""
+    _definition: Definition
 
     def __repr__(self) -> str:
         return f"<Node {self.name!r} {self.op}>"
 
     @property
-    def device(self) -> str:
-        """The requested device, or an empty string."""
-        return self._proto.device
+    def signature(self) -> Signature | None:
+        """None for an op that is neither registered nor a function of the graph's library."""
+        return self._definition.signature
 
     @property
-    def producers(self) -> list[str]:
-        """The name behind every data and control input, repeats included."""
-        return [*[ref.node for ref in self.inputs], *self.control_inputs]
+    def device(self) -> str:
+        """The requested device, or an empty string."""
+        return self._definition.proto.device
 
     @property
     def attr_names(self) -> list[str]:
         """The attrs that the node sets itself, sorted."""
-        return sorted(self._proto.attr)
+        return sorted(self._definition.attrs)
 
     @property
     def stored_attrs(self) -> Mapping[str, pb.AttrValue]:
         """The AttrValues that the node sets itself, not copied. Read them with `get`: indexing inserts."""
-        return self._proto.attr
+        return self._definition.attrs
 
     def has_attr(self, name: str) -> bool:
         """Whether the node sets this attr itself."""
-        return name in self._proto.attr
+        return name in self._definition.attrs
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         """The attr as a Python value, or else the op's default for it, or else `default`."""
-        value = self._raw_attr(name)
-        if value is not None:
-            return decode_attr(value)
-        if default is _REQUIRED:
-            raise InvalidArgumentError(f"Node '{self.name}' has no attr '{name}'.")
-        return default
+        memo = self._definition.memo
+        if name not in memo:
+            if (value := self._definition.raw_attr(name)) is not None:
+                memo[name] = decode_attr(value)
+            elif default is _REQUIRED:
+                raise InvalidArgumentError(f"Node '{self.name}' has no attr '{name}'.")
+            else:
+                return default
+        return memo[name]
 
     def attr_bytes(self, name: str) -> bytes | None:
         """The serialized AttrValue, or the op's default: for comparing and copying attrs exactly."""
-        value = self._raw_attr(name)
+        value = self._definition.raw_attr(name)
         return None if value is None else value.SerializeToString(deterministic=True)
 
     @property
     def colocation(self) -> tuple[str, ...]:
         """The entries of `_class` as stored, normally `loc:@name`."""
-        entries = self.attr(COLOCATION_ATTR) if COLOCATION_ATTR in self._proto.attr else ()
+        if COLOCATION_ATTR not in self._definition.attrs:
+            return ()
+        entries = self.attr(COLOCATION_ATTR)
         return tuple(e for e in entries if isinstance(e, str)) if isinstance(entries, tuple) else ()
 
     @property
     def input_dtypes(self) -> tuple[int, ...] | None:
         """The DataType that each data input must have; None if the op is unknown or an attr is unusable."""
-        return None if self.signature is None else self.argument_dtypes(self.signature.inputs)
-
-    @property
-    def output_dtypes(self) -> tuple[int, ...] | None:
-        """The DataType of each output; None if the op is unknown or an attr is unusable."""
-        if self._output_dtypes is None and self.signature is not None:
-            object.__setattr__(self, "_output_dtypes", self.argument_dtypes(self.signature.outputs))
-        return self._output_dtypes
+        return _input_dtypes(self)
 
     def argument_dtypes(self, arguments: Iterable[Argument]) -> tuple[int, ...] | None:
         """The DataType of each tensor that these arguments of the signature stand for."""
-        found: list[int] = []
-        for _, dtype, type_attr, number_attr, type_list_attr, is_ref in arguments:
-            offset = dtypes.REF_OFFSET if is_ref else 0
-            if type_list_attr:
-                if (value := self._raw_attr(type_list_attr)) is None:
-                    return None
-                found += [item + offset for item in value.list.type]
-                continue
-            resolved = value.type if type_attr and (value := self._raw_attr(type_attr)) is not None else dtype
-            if not resolved:
-                return None
-            if not number_attr:
-                found.append(resolved + offset)
-            elif (value := self._raw_attr(number_attr)) is not None and 0 <= value.i <= MAX_LIST_LENGTH:
-                found += [resolved + offset] * value.i
-            else:
-                return None
-        return tuple(found)
+        return self._definition.argument_dtypes(arguments)
 
     def rewired(
         self,
@@ -147,17 +127,12 @@ class Node:
         control_inputs: Iterable[str] | None = None,
     ) -> Node:
         """A copy with another name or other inputs. It is in no graph until it is put there."""
-        node = Node(
+        return make_node(
             self.name if name is None else name,
-            self.op,
+            self._definition,
             self.inputs if inputs is None else tuple(inputs),
             self.control_inputs if control_inputs is None else tuple(dict.fromkeys(control_inputs)),
-            self.signature,
-            self._proto,
-            True,
         )
-        object.__setattr__(node, "_output_dtypes", self._output_dtypes)
-        return node
 
     def edited(
         self,
@@ -167,41 +142,82 @@ class Node:
         device: str | None = None,
     ) -> Node:
         """A copy with attrs set or removed, or another device. It is in no graph until it is put there."""
-        proto = self.to_proto()
+        proto = pb.NodeDef()
+        proto.CopyFrom(self._definition.proto)
         for name in without:
             proto.attr.pop(name, None)
         for name, value in (attrs or {}).items():
-            store_attr(proto, self.signature, name, value)
+            store_attr(proto, self.name, self.signature, name, value)
         if device is not None:
             proto.device = device
-        return Node(self.name, self.op, self.inputs, self.control_inputs, self.signature, proto)
+        return make_node(
+            self.name, Definition(self.op, proto, self.signature), self.inputs, self.control_inputs
+        )
 
     def same_definition(self, other: Node) -> bool:
-        """Whether one is a rewired copy of the other, so that only name and inputs can differ."""
-        return self._proto is other._proto
+        """A quick test that proves, where it holds, that only name and inputs can differ."""
+        return self._definition is other._definition
 
     def to_proto(self) -> pb.NodeDef:
         """A copy of the node as a NodeDef."""
-        proto = pb.NodeDef()
-        proto.CopyFrom(self._proto)
-        if self._rewired:
-            proto.name = self.name
-            data = [f"{node}:{port}" if port else node for node, port in self.inputs]
-            proto.input[:] = data + ["^" + name for name in self.control_inputs]
+        proto = self._name_op_and_inputs()
+        proto.MergeFrom(self._definition.proto)
         return proto
 
     def encode(self) -> bytes:
         """The serialized NodeDef, the same bytes every time."""
-        return (self.to_proto() if self._rewired else self._proto).SerializeToString(deterministic=True)
+        return b"".join(encode_node(self))
 
-    def _raw_attr(self, name: str) -> pb.AttrValue | None:
-        attrs = self._proto.attr
-        if name in attrs:
-            return attrs[name]
-        return None if self.signature is None else self.signature.defaults.get(name)
+    def _name_op_and_inputs(self) -> pb.NodeDef:
+        inputs = [f"{node}:{port}" if port else node for node, port in self.inputs]
+        if self.control_inputs:
+            inputs += ["^" + name for name in self.control_inputs]
+        return pb.NodeDef(name=self.name, op=self.op, input=inputs)
 
 
-def store_attr(proto: pb.NodeDef, signature: Signature | None, name: str, value: Any) -> None:
+def make_node(
+    name: str,
+    definition: Definition,
+    inputs: tuple[TensorRef, ...] = (),
+    control_inputs: tuple[str, ...] = (),
+) -> Node:
+    """The one place where Nodes are made."""
+    producers = (*[ref.node for ref in inputs], *control_inputs)
+    return Node(name, definition.op, inputs, control_inputs, producers, definition.output_dtypes, definition)
+
+
+def per_definition(function: Callable[[Node], _Result]) -> Callable[[Node], _Result]:
+    """Remember the result of a function that looks at neither a node's name nor its inputs."""
+
+    @wraps(function)
+    def remembered(node: Node) -> _Result:
+        memo = node._definition.memo
+        if function not in memo:
+            memo[function] = function(node)
+        return memo[function]  # type: ignore[no-any-return]
+
+    return remembered
+
+
+@per_definition
+def _input_dtypes(node: Node) -> tuple[int, ...] | None:
+    return None if node.signature is None else node.argument_dtypes(node.signature.inputs)
+
+
+def encode_node(node: Node) -> tuple[bytes, bytes]:
+    """The serialized NodeDef in two parts, so that a weight is not copied once more to join them."""
+    rest = _encode_definition(node) if node.op == "Const" else _remembered_encoding(node)
+    return node._name_op_and_inputs().SerializeToString(), rest
+
+
+def _encode_definition(node: Node) -> bytes:
+    return node._definition.proto.SerializeToString(deterministic=True)
+
+
+_remembered_encoding = per_definition(_encode_definition)
+
+
+def store_attr(proto: pb.NodeDef, node_name: str, signature: Signature | None, name: str, value: Any) -> None:
     """Set one attr of `proto` from a Python value or an AttrValue."""
     proto.attr.pop(name, None)
     try:
@@ -211,7 +227,7 @@ def store_attr(proto: pb.NodeDef, signature: Signature | None, name: str, value:
         elif entries := _colocation_entries(value):
             proto.attr[name].list.s.extend(entries)
     except (TypeError, ValueError, DecodeError) as error:
-        finding = INVALID_ATTR.at(proto.name, f"cannot take this value for attr '{name}': {error}")
+        finding = INVALID_ATTR.at(node_name, f"cannot take this value for attr '{name}': {error}")
         raise InvalidGraphError([finding]) from None
 
 

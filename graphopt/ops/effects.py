@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphopt.ir import dtypes
-from graphopt.ir.node import Node
+from graphopt.ir.node import Node, per_definition
 
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable"})
 CALLBACKS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
@@ -35,6 +35,7 @@ _SEEDED_PREFIXES = ("StatelessRandom", "StatelessTruncated", "StatelessMultinomi
 _ONLY_READ_STATE = VARIABLES | {"ReadVariableOp", "ResourceGather", "VariableShape", "_Arg"}
 
 
+@per_definition
 def has_side_effects(node: Node) -> bool:
     """Whether running the node may matter even if nothing reads its outputs."""
     signature = node.signature
@@ -45,6 +46,7 @@ def has_side_effects(node: Node) -> bool:
     return any(argument.is_ref for argument in signature.inputs)
 
 
+@per_definition
 def why_impure(node: Node) -> str | None:
     """Why the node's outputs are not plain values that follow from its inputs alone; None if they are."""
     if node.signature is None:

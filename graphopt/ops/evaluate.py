@@ -13,10 +13,13 @@ from graphopt import ops
 from graphopt.errors import InternalError
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
-from graphopt.ir.node import Node
+from graphopt.ir.node import Node, per_definition
+from graphopt.ir.shapes import Shape
 from graphopt.ops.known import UNKNOWN, Known
 from graphopt.ops.registry import OPS, Call, KernelError, Op, Unsupported
 from graphopt.schema.signatures import has_cpu_kernel
+
+_MAX_RANK = 254  # TensorFlow's
 
 
 @cache
@@ -35,15 +38,25 @@ def run_kernel(node: Node, inputs: Sequence[Array], *, reproducible: bool) -> li
     op = op_table().get(node.op)
     if op is None or op.kernel is None:
         raise Unsupported(f"graphopt has no kernel for {node.op}")
-    if not has_cpu_kernel(node.op, node.attr):
+    if not _runs_on_cpu(node):
         raise KernelError(f"TensorFlow has no CPU kernel for {node.op} with these types")
     result = op.kernel(Call(node, reproducible), *inputs)
     outputs = [np.asarray(output) for output in (result if isinstance(result, list) else [result])]
-    if [output.dtype for output in outputs] != [dtypes.to_numpy(dtype) for dtype in node.output_dtypes or ()]:
+    if [output.dtype for output in outputs] != _numpy_dtypes(node):
         raise InternalError(
             f"the {node.op} kernel gave node '{node.name}' outputs of the wrong number or type"
         )
     return outputs
+
+
+@per_definition
+def _runs_on_cpu(node: Node) -> bool:
+    return has_cpu_kernel(node.op, node.attr)
+
+
+@per_definition
+def _numpy_dtypes(node: Node) -> list[object]:
+    return [dtypes.to_numpy(dtype) for dtype in node.output_dtypes or ()]
 
 
 def infer_outputs(node: Node, inputs: Sequence[Known]) -> list[Known]:
@@ -53,4 +66,12 @@ def infer_outputs(node: Node, inputs: Sequence[Known]) -> list[Known]:
         return [UNKNOWN] * len(node.output_dtypes or ())
     result = op.shape_rule(node, *inputs)
     results = result if isinstance(result, list) else [result]
-    return [item if isinstance(item, Known) else Known(item) for item in results]
+    return [
+        item if isinstance(item, Known) else Known(item) if _is_possible(item) else UNKNOWN
+        for item in results
+    ]
+
+
+def _is_possible(shape: Shape) -> bool:
+    """A chain of nodes can double a rank or square a size at each step, without bound."""
+    return not shape or (len(shape) <= _MAX_RANK and max(filter(None, shape), default=0) < 2**63)

@@ -6,6 +6,7 @@ replacement needs control inputs that are live exactly when the original's input
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -37,9 +38,16 @@ class Anchors:
         """For each node asked about, the producers that always run and so needed no edge."""
         # Remembered where paths fork, so that no stretch of the graph is walked twice.
         self._at_fork: dict[str, frozenset[_Anchor]] = {}
-        for node in self._graph.execution_order():
-            if node.name in vanishing and len(self._graph.consumers(node.name)) > 1:
+        order = self._graph.execution_order()
+        uses = Counter([name for node in order for name in node.producers if name in vanishing])
+        for node in order:
+            if uses.get(node.name, 0) > 1:
                 self._at_fork[node.name] = self._collect(node)
+
+    @property
+    def made_helpers(self) -> bool:
+        """Whether any anchor so far needed an Identity or NoOp to stand for it."""
+        return bool(self._helpers)
 
     def of(self, node: Node) -> list[str]:
         """Control inputs, sorted, that stand for all of a vanishing node's inputs."""

@@ -12,6 +12,7 @@ from graphopt.ir.changes import Patch
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.effects import has_side_effects
+from graphopt.passes.library import Library
 
 
 class Skip(NamedTuple):
@@ -53,10 +54,15 @@ class Scope:
     malformed: frozenset[str] = frozenset()
     """The frozen nodes that do not fit their signature. They are tolerated in case they turn out dead."""
     limits: Limits = field(default_factory=Limits)
+    library: Library = field(kw_only=True)
+    is_differentiable: bool = False
+    """Whether TensorFlow may yet take gradients of it, as of the functions of a SavedModel's objects."""
 
     skips: dict[tuple[str, str], Skip] = field(default_factory=dict)
     folds: dict[str, Fold] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
+    pruned_at: int | None = None
+    """The revision at which nothing was left to prune."""
     _inference: tuple[int, Inference] | None = None
 
     def is_removable(self, name: str) -> bool:
@@ -99,3 +105,5 @@ class Pass(NamedTuple):
     summary: str
     plan: Callable[[Scope], Patch | Iterable[Patch]]
     """A generator may yield several patches; each is applied before it resumes."""
+    reads_library: bool = False
+    """Whether a change to some function may give it more to do elsewhere."""

@@ -36,20 +36,15 @@ def frame_faults(graph: Graph) -> list[Diagnostic]:
     return list(find_frames(graph).refusals)
 
 
-def check_after(scope: Scope, touched: Collection[str]) -> None:
+def check_after(scope: Scope, touched: set[str]) -> None:
     """Raise unless the graph is sound now. Only nodes that were malformed or near a change need a look."""
     graph = scope.graph
     if remaining := check_nodes(graph, [graph[name] for name in sorted(scope.malformed) if name in graph]):
         raise InvalidGraphError(remaining)
     if not touched:
         return
-    changed = [name for name in touched if name in graph]
-    suspects = {reader.name for name in changed for reader in graph.consumers(name)}.union(changed)
-    faults = (
-        check_nodes(graph, [graph[name] for name in sorted(suspects)])
-        or find_cycles(graph)
-        or frame_faults(graph)
-    )
+    suspects = [node for node in graph if node.name in touched or not touched.isdisjoint(node.producers)]
+    faults = check_nodes(graph, suspects) or find_cycles(graph) or frame_faults(graph)
     if faults:
         raise InternalError(f"after the rewrite, {faults[0]} Nothing was changed.")
     if lost := {name for name in scope.roots - scope.inferred if name not in graph}:

@@ -31,6 +31,7 @@ class _Planner:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.graph, self.found = scope, scope.graph, scope.inference()
         self.patch = Patch()
+        self.all_affordable = True
         self.needed: set[str] = set()
         self.read_ports: dict[str, set[int]] = {}
         self.awaited: set[str] = set()
@@ -57,6 +58,8 @@ class _Planner:
             if node.name in self.needed and not (node.name in foldable and self.fold(node)):
                 self.need(node.inputs, node.control_inputs)
         self.finish()
+        # Pruning may make a node that was too large affordable, and a new pivot has yet to be explained.
+        self.patch.is_exhaustive = self.all_affordable and not self.anchors.made_helpers
         return self.patch
 
     def is_foldable(self, node: Node) -> bool:
@@ -201,6 +204,7 @@ class _Planner:
             else "its result would grow the file by more than --max-growth"
         )
         self.scope.skip(node, reason, NAME)
+        self.all_affordable = False
         return None
 
     def frees(self, start: Node, wanted: int) -> bool:

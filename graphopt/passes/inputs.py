@@ -113,6 +113,8 @@ def cut_at_inputs(graph: Graph, fed: Collection[TensorRef], roots: Collection[st
 
     Returns the fed nodes that must stay as they are, because the roots still need them to run.
     """
+    if all(graph[tensor.node].op in PLACEHOLDERS for tensor in fed):
+        return []
     needed = graph.ancestors([name for name in roots if not _is_fully_fed(graph, name, fed)], fed)
     present = graph.ancestors(roots, fed)
     patch, uncut = Patch(), []

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
+from typing import NamedTuple
 
 from graphopt.analysis.colocation import colocation_links
 from graphopt.analysis.constants import WORK_LIMIT_REACHED
 from graphopt.analysis.inference import infer
-from graphopt.analysis.interface import find_inputs
+from graphopt.analysis.interface import INPUT_OPS, find_inputs
 from graphopt.analysis.validation import check_nodes
-from graphopt.errors import InternalError, InvalidArgumentError, InvalidGraphError
+from graphopt.errors import Diagnostic, InternalError, InvalidArgumentError, InvalidGraphError
 from graphopt.ir.changes import Patch
 from graphopt.ir.function import count_ops
 from graphopt.ir.graph import Graph
@@ -25,6 +26,7 @@ from graphopt.passes.outcome import Report
 from graphopt.passes.prune import prune
 from graphopt.passes.scopes import Scopes, listed
 from graphopt.passes.stripping import CLEAR_DEVICES, STRIP_DEBUG, STRIP_DEFAULT_ATTRS
+from graphopt.passes.unused_functions import DROP_UNUSED_FUNCTIONS
 
 MAX_ROUNDS = 50  # real graphs settle in a handful
 
@@ -35,6 +37,12 @@ def rewrite(graph: Graph, passes: Sequence[Pass], options: RewriteOptions) -> Re
         raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
     with graph.transaction():
         return _Run(graph, passes, options).run()
+
+
+class _Opened(NamedTuple):
+    scope: Scope
+    links: list[tuple[str, str]]
+    """Its colocation before any pass ran."""
 
 
 class _Run:
@@ -48,6 +56,7 @@ class _Run:
         if options.get("clear_devices"):
             self.passes.insert(0, CLEAR_DEVICES)  # first, since other passes respect devices
         self.named = 0
+        self.opened: dict[str | None, _Opened] = {}
 
     def run(self) -> Report:
         graph, start = self.graph, self.graph.revision
@@ -58,27 +67,23 @@ class _Run:
         self.scopes = scopes = Scopes(graph, self.options)
         top = scopes.of_graph()
         report_stale_entries(top)
-        inputs_before = find_inputs(graph, scopes.outputs.tensors, top.fed)
         # Edits to inputs can mend a node or break one, as when a variable that is assigned to is pinned.
         tolerate(top, faults[None] if graph.revision == start else check_nodes(graph))
         prune(top)
+        inputs_before = sorted(TensorRef(node.name) for node in graph if node.op in INPUT_OPS)
         if refusals := frame_faults(graph):
             raise InvalidGraphError(refusals)
-        self.rewrite_scope(top, links)
+        settled_from = graph.revision
+        self.open(top, links)
         if self.options.get("pins") or self.options.get("input_shapes"):
             _refuse_new_conflicts(top, nodes_before)
-
-        done = [top]
-        for name in sorted(graph.functions):
-            if (body := graph.functions[name].body) is None:
-                top.note(f"Left the generic function '{name}' as it is.")
-                continue
-            scope = scopes.of_function(graph.functions[name], body)
-            if problems := faults[name] or frame_faults(body):
-                top.note(f"Left function '{name}' as it is: {problems[0]}")
-            else:
-                self.rewrite_scope(scope, colocation_links(body))
-                done.append(scope)
+        self.rewrite_functions(top, faults)
+        done = [self.opened[name].scope for name in (None, *sorted(graph.functions)) if name in self.opened]
+        touched: dict[str | None, set[str]] = {}
+        for change in graph.changes_since(settled_from):
+            touched.setdefault(change.function, set()).add(change.name)
+        for scope in done:
+            self.close(scope, touched.get(scope.graph.function_name, set()))
 
         outputs = [tensor for tensor in scopes.outputs.tensors if tensor.node in graph]
         inputs = find_inputs(graph, outputs, top.fed.difference(_loader_feeds(graph)))
@@ -96,10 +101,41 @@ class _Run:
             changes=tuple(graph.changes_since(start)),
         )
 
-    def rewrite_scope(self, scope: Scope, links: list[tuple[str, str]]) -> None:
-        graph, start = scope.graph, scope.graph.revision
+    def open(self, scope: Scope, links: list[tuple[str, str]]) -> None:
+        self.opened[scope.graph.function_name] = _Opened(scope, links)
         prune(scope)
         self.settle(scope)
+
+    def rewrite_functions(self, top: Scope, faults: Mapping[str | None, list[Diagnostic]]) -> None:
+        """Callers go first, so that no time is spent on a function that inlining has made unused."""
+        graph, left = self.graph, dict[str, str]()
+        across = [each for each in self.passes if each.reads_library]
+        for _ in range(MAX_ROUNDS):
+            revision = graph.revision
+            library = self.scopes.library = self.scopes.library.refreshed()
+            for name in library.reachable() if DROP_UNUSED_FUNCTIONS in across else sorted(graph.functions):
+                if name in self.opened:
+                    self.revisit(self.opened[name].scope, across)
+                elif (body := graph.functions[name].body) is None:
+                    left[name] = f"Left the generic function '{name}' as it is."
+                elif problems := faults.get(name) or frame_faults(body):
+                    left[name] = f"Left function '{name}' as it is: {problems[0]}"
+                else:
+                    self.open(self.scopes.of_function(graph.functions[name], body), colocation_links(body))
+            if graph.functions:
+                self.revisit(top, across)
+            if not across or graph.revision == revision:
+                break
+        for name in sorted(left.keys() & graph.functions.keys()):
+            top.note(left[name])
+
+    def revisit(self, scope: Scope, passes: Sequence[Pass]) -> None:
+        scope.library = self.scopes.library
+        if any(self.run_pass(scope, each) for each in passes):
+            self.settle(scope)
+
+    def close(self, scope: Scope, touched: set[str]) -> None:
+        graph, start = scope.graph, scope.graph.revision
         nodes = graph.nodes
         scope.skips = {
             key: s for key, s in scope.skips.items() if s.node in nodes and nodes[s.node].op == s.op
@@ -111,23 +147,26 @@ class _Run:
             scope.note("The limit on total folding work was reached, so another run may fold more.")
         renamed = rename_folded(scope, self.generator, self.named)
         self.named += len(renamed)
-        normalize_colocation(scope, links, renamed)
+        normalize_colocation(scope, self.opened[graph.function_name].links, renamed)
         if self.options.get("strip_default_attrs"):
             self.run_pass(scope, STRIP_DEFAULT_ATTRS)
-        check_after(scope, {change.name for change in graph.changes_since(start) if change.after is not None})
+        check_after(scope, touched.union(change.name for change in graph.changes_since(start)))
 
     def settle(self, scope: Scope) -> None:
         """Run the passes in turn until each has seen the graph as it is now."""
         idle = 0
         for each in islice(cycle(self.passes), MAX_ROUNDS * len(self.passes)):
-            idle = 0 if self.run_pass(scope, each) else idle + 1
+            revision = scope.graph.revision
+            is_exhausted = self.run_pass(scope, each)
+            idle = idle + 1 if scope.graph.revision == revision else int(is_exhausted)
             if idle == len(self.passes):
                 return
         if self.passes:
             scope.note(f"The limit of {MAX_ROUNDS} rounds was reached, so another run may do more.")
 
     def run_pass(self, scope: Scope, each: Pass) -> bool:
-        graph, start = scope.graph, scope.graph.revision
+        """Returns whether the pass vouches that it has nothing left to do."""
+        graph = scope.graph
         self.progress(each.name if graph.function_name is None else f"{each.name} in {graph.function_name}")
         planned = each.plan(scope)
         for patch in [planned] if isinstance(planned, Patch) else planned:
@@ -139,10 +178,8 @@ class _Run:
             self.scopes.freeze(
                 scope, (graph[name] for name in added if name in graph and graph[name].op != "Const")
             )
-        if graph.revision == start:
-            return False
         prune(scope, each.name)
-        return True
+        return isinstance(planned, Patch) and planned.is_exhaustive
 
 
 def _loader_feeds(graph: Graph) -> set[TensorRef]:

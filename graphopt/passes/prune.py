@@ -15,12 +15,15 @@ NAME = "prune"
 def prune(scope: Scope, cause: str = NAME) -> None:
     """Remove every node that no sink depends on. `cause` credits the pass that made them unneeded."""
     graph = scope.graph
+    if scope.pruned_at == graph.revision:
+        return
     needed = graph.ancestors(scope.sinks())
     if len(needed) < len(graph):
         patch = Patch()
-        for name in sorted(graph.nodes.keys() - needed):
+        for name in sorted([name for name in graph.nodes if name not in needed]):
             patch.remove(name)
         graph.apply(patch, cause)
+    scope.pruned_at = graph.revision
 
 
 def keep_table_initializers(graph: Graph, roots: Collection[str]) -> list[str]:

@@ -201,6 +201,8 @@ def in_name_order(root):
     meta = root.meta_graphs[0] if isinstance(root, pb.SavedModel) else root
     graph_def = getattr(meta, "graph_def", meta)
     graph_def.node.sort(key=lambda node: node.name)
+    for node in graph_def.node:
+        node.input[:] = [text.removesuffix(":0") for text in node.input]
     if graph_def.library.function:
         graph_def.library.function.sort(key=lambda function: function.signature.name)
         for function in graph_def.library.function:

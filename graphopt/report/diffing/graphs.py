@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from graphopt.ir.definition import Definitions
 from graphopt.ir.function import Function, count_ops
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, make_node
 from graphopt.report.diffing.nodes import Delta, compare_nodes
 from graphopt.report.diffing.properties import compare_headers, compare_properties
 from graphopt.schema.signatures import op_signature
@@ -86,9 +87,10 @@ def _body_nodes(function: Function) -> Mapping[str, Node]:
     """The nodes of a body by name. A generic function has no Graph, so its inputs stay as spelled."""
     if function.body is not None:
         return function.body.nodes
-    nodes = {}
+    nodes, definitions = {}, Definitions(op_signature)
     for proto in function.to_proto().node_def:
         inputs = tuple(TensorRef(text) for text in proto.input if not text.startswith("^"))
         controls = tuple(text[1:] for text in proto.input if text.startswith("^"))
-        nodes[proto.name] = Node(proto.name, proto.op, inputs, controls, op_signature(proto.op), proto)
+        name = proto.name
+        nodes[name] = make_node(name, definitions.take(proto), inputs, controls)
     return nodes

@@ -1,0 +1,77 @@
+"""All of a NodeDef but its name and inputs: the op, attrs, device, and fields that we do not know.
+
+Most nodes of a large graph have the same few definitions, so they share them, and whatever follows
+from a definition is worked out once. Rewiring a node shares its definition too: no weight is copied.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from graphopt.ir import dtypes
+from graphopt.schema import pb
+from graphopt.schema.signatures import Argument, Signature
+
+MAX_LIST_LENGTH = 1 << 21  # tensors in one list argument; a larger `N` is damage, not a model
+
+
+class Definition:
+    """Never changed once made."""
+
+    __slots__ = ("attrs", "memo", "op", "output_dtypes", "proto", "signature")
+
+    def __init__(self, op: str, proto: pb.NodeDef, signature: Signature | None) -> None:
+        """Takes over `proto`, in which name, op and inputs must be clear."""
+        self.op = op if signature is None else signature.name  # one string per op type
+        self.proto, self.signature, self.attrs = proto, signature, proto.attr
+        self.output_dtypes = None if signature is None else self.argument_dtypes(signature.outputs)
+        self.memo: dict[object, Any] = {}
+
+    def raw_attr(self, name: str) -> pb.AttrValue | None:
+        """The stored attr, or else the op's default for it."""
+        if name in self.attrs:
+            return self.attrs[name]
+        return None if self.signature is None else self.signature.defaults.get(name)
+
+    def argument_dtypes(self, arguments: Iterable[Argument]) -> tuple[int, ...] | None:
+        """The DataType of each tensor that these arguments of the signature stand for."""
+        found: list[int] = []
+        for _, dtype, type_attr, number_attr, type_list_attr, is_ref in arguments:
+            offset = dtypes.REF_OFFSET if is_ref else 0
+            if type_list_attr:
+                if (value := self.raw_attr(type_list_attr)) is None:
+                    return None
+                found += [item + offset for item in value.list.type]
+                continue
+            resolved = value.type if type_attr and (value := self.raw_attr(type_attr)) is not None else dtype
+            if not resolved:
+                return None
+            if not number_attr:
+                found.append(resolved + offset)
+            elif (value := self.raw_attr(number_attr)) is not None and 0 <= value.i <= MAX_LIST_LENGTH:
+                found += [resolved + offset] * value.i
+            else:
+                return None
+        return tuple(found)
+
+
+class Definitions:
+    """Hands out one Definition for all NodeDefs that agree."""
+
+    def __init__(self, signature: Callable[[str], Signature | None]) -> None:
+        self._signature = signature
+        self._seen: dict[tuple[str, bytes], Definition] = {}
+
+    def take(self, proto: pb.NodeDef) -> Definition:
+        """The definition of `proto`, which loses its name, op and inputs."""
+        op = proto.op
+        proto.ClearField("name")
+        proto.ClearField("op")
+        proto.ClearField("input")
+        if op == "Const":  # comparing would copy the weights
+            return Definition(op, proto, self._signature(op))
+        key = op, proto.SerializeToString(deterministic=True)
+        if (definition := self._seen.get(key)) is None:
+            definition = self._seen[key] = Definition(op, proto, self._signature(op))
+        return definition

@@ -1,0 +1,37 @@
+"""The one order in which nodes are visited and written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from heapq import heappop, heappush
+
+from graphopt.ir.control_flow import MERGES, NEXT_ITERATIONS
+from graphopt.ir.node import Node
+
+
+def sort_for_execution(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
+    """Every node after its inputs (back edges aside), ties by name. Nodes behind a cycle come last."""
+    # Ranks stand in for names: scoped names share long prefixes and are slow to compare.
+    names = sorted(nodes)
+    rank_of = dict(zip(names, range(len(names)), strict=True))
+    by_rank = [nodes[name] for name in names]
+    waiting = [0] * len(names)
+    waiters: list[list[int]] = [[] for _ in names]
+    for rank, node in enumerate(by_rank):
+        for name in node.producers:
+            source = rank_of.get(name)
+            if source is not None and not (node.op in MERGES and by_rank[source].op in NEXT_ITERATIONS):
+                waiters[source].append(rank)
+                waiting[rank] += 1
+    ready = [rank for rank, count in enumerate(waiting) if not count]
+    order = []
+    while ready:
+        source = heappop(ready)
+        order.append(by_rank[source])
+        for rank in waiters[source]:
+            waiting[rank] -= 1
+            if not waiting[rank]:
+                heappush(ready, rank)
+    if len(order) < len(names):
+        order += [node for node, count in zip(by_rank, waiting, strict=True) if count]
+    return tuple(order)
