@@ -129,7 +129,7 @@ class _Sweep:
         elif name in self.opaque:
             outputs = [UNKNOWN] * len(node.output_dtypes or ())
         elif op == "Const":
-            outputs = [_stored_constant(node)]
+            outputs = [stored_constant(node)]
         elif op == "Identity":
             outputs = inputs
         elif op in CONTROL_FLOW:
@@ -204,7 +204,8 @@ class _Sweep:
 _SURVIVORS = MERGES | INPUT_OPS | {"ControlTrigger"}  # a dead input does not prove these dead
 
 
-def _stored_constant(node: Node) -> Known:
+def stored_constant(node: Node) -> Known:
+    """What a Const holds."""
     tensor = node.attr("value")
     try:
         return Known(tensor.shape, None if tensor.dtype in (dtypes.RESOURCE, dtypes.VARIANT) else tensor)

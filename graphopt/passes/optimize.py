@@ -8,13 +8,25 @@ from typing import Unpack
 from graphopt.analysis.interface import as_names
 from graphopt.errors import InvalidArgumentError, did_you_mean
 from graphopt.ir.graph import Graph
+from graphopt.passes.control_edges import REMOVE_CONTROL_EDGES
 from graphopt.passes.fold import FOLD_PASSES
+from graphopt.passes.identities import REMOVE_IDENTITIES
+from graphopt.passes.inlining import INLINE_FUNCTIONS
+from graphopt.passes.loop_variables import TRIM_LOOP_VARIABLES
 from graphopt.passes.options import RewriteOptions
 from graphopt.passes.outcome import Report
 from graphopt.passes.pipeline import rewrite
+from graphopt.passes.switches import REMOVE_SWITCHES
+from graphopt.passes.unused_functions import DROP_UNUSED_FUNCTIONS
 
 OPTIMIZE_PASSES = (
+    INLINE_FUNCTIONS,
+    DROP_UNUSED_FUNCTIONS,
+    REMOVE_CONTROL_EDGES,
+    REMOVE_IDENTITIES,
     *FOLD_PASSES,
+    REMOVE_SWITCHES,
+    TRIM_LOOP_VARIABLES,
 )
 
 

@@ -8,11 +8,12 @@ from fnmatch import fnmatchcase
 from graphopt.analysis.interface import Outputs, as_names, find_outputs, signature_inputs
 from graphopt.analysis.limits import Limits
 from graphopt.errors import InvalidArgumentError, did_you_mean
-from graphopt.ir.function import Function
+from graphopt.ir.function import Function, count_ops
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.passes.base import Scope
 from graphopt.passes.inputs import cut_at_inputs, fix_input_shapes, pin_inputs
+from graphopt.passes.library import Library
 from graphopt.passes.options import RewriteOptions
 from graphopt.passes.prune import keep_table_initializers
 from graphopt.schema.signatures import registered_ops
@@ -38,6 +39,17 @@ class Scopes:
         if outputs.are_inferred:
             outputs = Outputs(tuple(sorted(set(outputs.tensors).difference(self.pinned))), outputs.source)
         self.outputs = outputs
+        container = graph.container if options.get("keep_container", True) else None
+        self.library = Library(
+            graph,
+            exported=container.referenced_functions if container else (),
+            kept=[
+                name for name, f in graph.functions.items() if self._keep and f.body and self._kept(f.body)
+            ],
+        )
+        self._has_gradients = bool(graph.functions) and (
+            bool(self.library.exported) or "SymbolicGradient" in count_ops(graph)
+        )
 
     def of_graph(self) -> Scope:
         """The top-level scope. This makes fed tensors placeholders and fixes their shapes."""
@@ -65,6 +77,7 @@ class Scopes:
             fed=frozenset(fed),
             inferred=frozenset(inferred - required),
             limits=self._limits,
+            library=self.library,
         )
         scope.frozen = {tensor.node: "it is fed" for tensor in fed}
         self.freeze(scope, graph.execution_order())
@@ -81,7 +94,13 @@ class Scopes:
         captured = self._graph.container.referenced_in_functions if self._graph.container else ()
         roots = {*function.arguments, *function.results, *function.control_outputs, *self._kept(body)}
         roots.update(node for owner, node in captured if owner == function.name and node in body)
-        scope = Scope(body, frozenset(roots), limits=self._limits)
+        scope = Scope(
+            body,
+            frozenset(roots),
+            limits=self._limits,
+            library=self.library,
+            is_differentiable=self._has_gradients,
+        )
         self.freeze(scope, body.execution_order())
         return scope
 

@@ -34,6 +34,7 @@ class Signature:
         self.inputs = tuple(map(_argument, op_def.input_arg))
         self.outputs = tuple(map(_argument, op_def.output_arg))
         self.attrs = {attr.name: attr for attr in op_def.attr}
+        self.takes_functions = any(attr.type in ("func", "list(func)") for attr in op_def.attr)
         self.defaults = {a.name: a.default_value for a in op_def.attr if a.HasField("default_value")}
 
 

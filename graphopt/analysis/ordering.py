@@ -1,0 +1,99 @@
+"""Which effects each node comes after, and so what a control edge adds to the order of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from graphopt.analysis.frames import back_edges
+from graphopt.ir import dtypes
+from graphopt.ir.control_flow import EXITS, MERGES
+from graphopt.ir.function import ARG, RETVAL, is_caller
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node, TensorRef
+from graphopt.ops.effects import FILE_READERS, VARIABLES, has_side_effects
+
+# These two keep the cost per node constant. Past them an edge is taken to matter.
+_WINDOW = 1024  # how many effects back a node remembers
+_MAX_NEAREST = 8
+_WINDOW_MASK = (1 << _WINDOW) - 1
+_NONE: frozenset[int] = frozenset()
+
+
+def must_run(node: Node, graph: Graph) -> bool:
+    """Whether waiting for this node is of use although nothing reads it. A call may hide anything."""
+    return has_side_effects(node) or node.op == "EnsureShape" or is_caller(node, graph)
+
+
+def is_effect(node: Node, graph: Graph) -> bool:
+    """Whether it matters when the node runs: it `must_run`, or it reads state."""
+    if node.op in VARIABLES or node.op in (ARG, RETVAL):
+        return False  # these only name state
+    is_stateful = node.signature is not None and node.signature.is_stateful
+    return is_stateful or node.op in FILE_READERS or must_run(node, graph)
+
+
+class Ordering:
+    """Effects are numbered as they come. A set of them is a mask whose bit k is the k-th latest."""
+
+    def __init__(self, graph: Graph, fed: Collection[TensorRef]) -> None:
+        self._graph, self._fed = graph, fed
+        self.effects = {node.name for node in graph if is_effect(node, graph)} | _reference_readers(graph)
+        self.affected = graph.descendants(self.effects)
+        """The effects, and all that depends on one."""
+        self._count = 0
+        self._nearest: dict[str, frozenset[int]] = {}  # waiting for these stands for waiting for the node
+        self._done: dict[str, tuple[int, int]] = {}  # what has surely run by then, and `_count` at the time
+        for node in graph.execution_order() if self.affected else ():
+            if node.name in self.affected:
+                self._visit(node)
+
+    def done_before(self, inputs: Iterable[TensorRef], control_inputs: Iterable[str], now: int) -> int:
+        """The effects that are over once all these inputs have arrived, counting back from `now`."""
+        mask = 0
+        for name in (*[ref.node for ref in inputs if ref not in self._fed], *control_inputs):
+            done, then = self._done.get(name, (0, now))
+            if now - then < _WINDOW:
+                mask |= done << (now - then)
+        return mask & _WINDOW_MASK
+
+    def time_of(self, name: str) -> int:
+        """A `now` that suits questions about this node's inputs."""
+        return self._done[name][1] if name in self._done else self._count
+
+    def is_covered(self, name: str, done: int, now: int) -> bool:
+        """Whether waiting for the node adds no effect to those that are `done`."""
+        return all(number <= now and done >> (now - number) & 1 for number in self._nearest.get(name, _NONE))
+
+    def _visit(self, node: Node) -> None:
+        name, now = node.name, self._count
+        nearest = _NONE.union(*[self._nearest.get(source, _NONE) for source in node.producers])
+        is_barrier = name in self.effects or node.op in EXITS or len(nearest) > _MAX_NEAREST
+        if node.op not in MERGES:
+            done = self.done_before(node.inputs, node.control_inputs, now)
+        elif back_edges(node, self._graph):
+            done, is_barrier = 0, True  # it stands for what earlier iterations did
+        else:
+            done = _WINDOW_MASK
+            for ref in node.inputs:  # any one may be all that it waits for
+                done &= self.done_before([ref], (), now)
+            done |= self.done_before((), node.control_inputs, now)
+            is_barrier = is_barrier or not all(self.is_covered(ref.node, done, now) for ref in node.inputs)
+        if is_barrier:
+            self._count += 1
+            nearest, done = frozenset([self._count]), (done << 1 | 1) & _WINDOW_MASK
+        self._nearest[name], self._done[name] = nearest, (done, self._count)
+
+
+def _reference_readers(graph: Graph) -> set[str]:
+    """All that is computed from a reference variable.
+
+    Reading one copies nothing, and many ops pass the buffer on, so any of them may see a later Assign.
+    """
+    pending = [node.name for node in graph if any(map(dtypes.is_ref, node.output_dtypes or ()))]
+    found: set[str] = set()
+    while pending:
+        for reader in graph.consumers(name := pending.pop()):
+            if reader.name not in found and any(ref.node == name for ref in reader.inputs):
+                found.add(reader.name)
+                pending.append(reader.name)
+    return found

@@ -1,0 +1,150 @@
+"""Replace calls by the bodies of their functions.
+
+A call starts when all its inputs are there, is dead if any is, and gives its results when all its
+effects are over. The copy says so with control edges, of which other passes remove the needless ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from graphopt.analysis.colocation import colocation_targets
+from graphopt.ir.attrs import FunctionRef
+from graphopt.ir.builder import NodeBuilder, make_identity
+from graphopt.ir.changes import Patch
+from graphopt.ir.control_flow import ENTERS
+from graphopt.ir.function import ARG, RETVAL, Function
+from graphopt.ir.node import COLOCATION_ATTR, COLOCATION_PREFIX, Node, TensorRef
+from graphopt.passes.base import Pass, Scope
+from graphopt.passes.inlinable import callee, effects_to_await, why_not_inlined
+from graphopt.passes.plumbing import placement
+from graphopt.passes.taken_branches import CHOICES, Selectors
+
+NAME = "inlining"
+_MAX_PREFIX = 200  # characters; deep nesting would otherwise make names, and the file, grow quadratically
+
+
+class _Inliner:
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.graph = scope, scope.graph
+        self.patch = Patch()
+
+    def plan(self) -> Iterator[Patch]:
+        """One patch for each level of nesting, which looks only at what the one before added."""
+        self.scope.forget_skips(NAME)
+        pending = (
+            [node.name for node in self.graph if self.is_candidate(node)] if self.graph.functions else []
+        )
+        selectors = Selectors(self.scope, [self.graph[name] for name in pending])
+        while pending:
+            self.patch = Patch()
+            for name in sorted(pending):
+                node = self.graph[name]
+                if (target := callee(node, self.graph)) is None:
+                    selectors.call_taken_branch(node, self.patch)
+                else:
+                    self.visit(node, target)
+            yield self.patch
+            pending = [name for name, node in self.patch.nodes.items() if self.is_candidate(node)]
+
+    def is_candidate(self, node: Node) -> bool:
+        return node.op in CHOICES or callee(node, self.graph) is not None
+
+    def visit(self, call: Node, target: FunctionRef) -> None:
+        if reason := why_not_inlined(self.scope, call, target):
+            self.scope.skip(call, reason, NAME)
+        else:
+            self.inline(call, self.graph.functions[target.name])
+
+    def inline(self, call: Node, function: Function) -> None:
+        body = function.body
+        assert body is not None
+        prefix, device = call.name[:_MAX_PREFIX], placement(self.graph, call)
+        effects = effects_to_await(function, body) or []
+        needed = body.ancestors([*function.results, *effects])
+        nodes = [node for node in body.execution_order() if node.name in needed]
+        wanted = {name: f"result_{index}" for index, name in enumerate(function.results)}
+        names = {node.name: self.reserve(f"{prefix}/{wanted.get(node.name, node.name)}") for node in nodes}
+
+        arrivals = [self.add_identity(f"{prefix}/input_{i}", ref) for i, ref in enumerate(call.inputs)]
+        start = self.reserve(f"{prefix}/start")
+        self.patch.put(NodeBuilder(start, "NoOp").control_input(*arrivals, *call.control_inputs).build())
+        arguments = dict(zip(function.arguments, arrivals, strict=True))
+        frames: dict[str, str] = {}
+        for node in nodes:
+            name, inputs = names[node.name], [TensorRef(names[ref.node], ref.port) for ref in node.inputs]
+            controls = [names[control] for control in node.control_inputs] if node.producers else [start]
+            if node.op in (ARG, RETVAL):
+                source = inputs[0] if inputs else TensorRef(arguments[node.name])
+                self.patch.put(make_identity(name, source, node.attr("T"), controls))
+            else:
+                copy = self.adapted(node, prefix, device, names, frames)
+                self.patch.put(copy.rewired(name=name, inputs=inputs, control_inputs=controls))
+        results = [TensorRef(names[name]) for name in function.results]
+        self.finish(call, prefix, results, [start, *[names[name] for name in effects]])
+
+    def finish(self, call: Node, prefix: str, results: list[TensorRef], awaited: list[str]) -> None:
+        """Give the call's name to a node that runs last, so that whoever waited for the call still does."""
+        types = call.output_dtypes or ()
+        if len(results) == 1:
+            last = NodeBuilder(call.name, "Identity").input(*results).attr("T", types[0])
+        elif results and call.name in self.scope.roots:
+            last = NodeBuilder(call.name, "IdentityN").input(*results).attr("T", types)
+        else:
+            last = NodeBuilder(call.name, "NoOp").control_input(*[result.node for result in results])
+            for port, result in enumerate(results):
+                name = self.reserve(f"{prefix}/output_{port}")
+                self.patch.put(make_identity(name, result, types[port], [call.name]))
+                self.patch.forward(TensorRef(call.name, port), TensorRef(name))
+        last.control_input(*awaited).device(call.device).attr(COLOCATION_ATTR, call.colocation)
+        self.patch.put(last.build())
+
+    def adapted(
+        self, node: Node, prefix: str, device: str, names: dict[str, str], frames: dict[str, str]
+    ) -> Node:
+        """The node with its device, colocation and loop as they are called outside the function."""
+        attrs: dict[str, object] = {}
+        if node.colocation:
+            targets = [names[target] for target in colocation_targets(node) if target in names]
+            attrs[COLOCATION_ATTR] = [COLOCATION_PREFIX + target for target in targets]
+        if node.op in ENTERS:
+            if (frame := node.attr("frame_name")) not in frames:
+                frames[frame] = self.new_frame(f"{prefix}/{frame}")
+            attrs["frame_name"] = frames[frame]
+        # Shapes noted for one trace need not hold for this call, and an import would check them.
+        is_annotated = node.op != "Const" and node.has_attr("_output_shapes")
+        inherits = bool(device) and not node.device and not node.colocation
+        if not (attrs or is_annotated or inherits):
+            return node
+        return node.edited(attrs=attrs, without=["_output_shapes"], device=device if inherits else None)
+
+    def reserve(self, wanted: str) -> str:
+        name = self.graph.unique_name(wanted, self.patch.nodes)
+        self.patch.nodes[name] = _RESERVED
+        return name
+
+    def add_identity(self, wanted: str, source: TensorRef) -> str:
+        name = self.reserve(wanted)
+        self.patch.put(make_identity(name, source, self.graph.dtype(source) or 0))
+        return name
+
+    @cached_property
+    def frame_names(self) -> set[str]:
+        return {str(node.attr("frame_name", "")) for node in self.graph if node.op in ENTERS}
+
+    def new_frame(self, name: str) -> str:
+        while name in self.frame_names:
+            name += "_"
+        self.frame_names.add(name)
+        return name
+
+
+_RESERVED = NodeBuilder("reserved", "NoOp").build()  # holds a name in the patch until its node is made
+
+INLINE_FUNCTIONS = Pass(
+    NAME,
+    "Inline calls, and replace an If or Case on a constant by its branch.",
+    lambda scope: _Inliner(scope).plan(),
+    reads_library=True,
+)

@@ -1,0 +1,138 @@
+"""Remove Switches and Merges that choose nothing, and bring constants into branches and loops directly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphopt.analysis.frames import is_constant_enter
+from graphopt.ir.builder import make_identity
+from graphopt.ir.changes import Patch
+from graphopt.ir.control_flow import ENTERS, MERGES
+from graphopt.ir.node import Node, TensorRef
+from graphopt.passes.base import Pass, Scope
+from graphopt.passes.flow import Flow, Given
+from graphopt.passes.loops import Loop, existing_pivot, plain_loops
+from graphopt.passes.plumbing import Readers, crosses_devices, when_well_formed
+
+NAME = "switches"
+_MAX_COPIED_BYTES = 256  # a shape or a scalar may be duplicated, a weight may not
+
+
+def _plan(scope: Scope) -> Iterator[Patch]:
+    if any(node.op == "Switch" for node in scope.graph):
+        yield _collapse_diamonds(scope)
+        if any(_carries_constant(scope, node) for node in scope.graph):
+            yield _Constants(scope).plan()
+
+
+def _collapse_diamonds(scope: Scope) -> Patch:
+    """A Merge of both sides of one tensor is that tensor."""
+    graph, patch = scope.graph, Patch()
+    merges = [node for node in graph if node.op == "Merge" and len(node.inputs) == 2]
+    for merge in sorted(merges, key=lambda node: node.name):
+        if merge.control_inputs or not scope.is_removable(merge.name):
+            continue
+        sides = sorted(merge.inputs, key=lambda ref: ref.port)
+        first, second = (graph[ref.node] for ref in sides)
+        if (
+            [ref.port for ref in sides] == [0, 1]
+            and all(_is_plain_switch(scope, node) for node in (first, second))
+            and first.inputs == second.inputs
+            and not any(TensorRef(merge.name, 1) in node.inputs for node in graph.consumers(merge.name))
+        ):
+            data, predicate = first.inputs
+            chosen = graph.unique_name(f"{merge.name}/predicate", patch.nodes)
+            patch.put(make_identity(chosen, predicate, graph.dtype(predicate) or 0))
+            patch.put(make_identity(merge.name, data, merge.attr("T"), [chosen]).edited(device=merge.device))
+    return patch
+
+
+def _is_plain_switch(scope: Scope, node: Node) -> bool:
+    return node.op == "Switch" and not node.control_inputs and node.name not in scope.frozen
+
+
+def _carries_constant(scope: Scope, node: Node) -> bool:
+    if not (node.op == "Switch" or (node.op == "Enter" and is_constant_enter(node))):
+        return False
+    source = scope.graph[node.inputs[0].node]
+    return source.op == "Const" and source.name not in scope.frozen and scope.is_removable(node.name)
+
+
+class _Constants:
+    """A reader that is in the branch or loop by its other inputs needs no Switch or Enter for a constant."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.graph, self.patch = scope, scope.graph, Patch()
+        self.flow, self.readers = Flow(scope), Readers(scope.graph)
+        self.loops = plain_loops(scope, self.flow, self.readers)
+        self.origins: dict[str, TensorRef] = {}
+        """The Const behind each Switch that passes one on."""
+        self.givens: dict[str, Given] = {}
+
+    def plan(self) -> Patch:
+        graph, order = self.graph, self.graph.execution_order()
+        enters = []
+        for node in order:
+            if node.op == "Enter" and _carries_constant(self.scope, node):
+                enters.append(node)
+            elif node.op == "Switch" and self.scope.is_removable(node.name):
+                data = node.inputs[0]
+                origin = self.origins.get(data.node, data if _carries_constant(self.scope, node) else None)
+                if origin is not None and not crosses_devices(graph, node, [origin.node]):
+                    self.origins[node.name] = origin
+        for node in order if self.origins else ():
+            inputs = tuple(self.direct(node, ref) for ref in node.inputs)
+            if inputs != node.inputs:
+                self.patch.put(node.rewired(inputs=inputs))
+        for enter in enters:
+            if loop := self.loops.get(self.flow.frames.output_frame(enter.name)):
+                self.move_into(loop, enter)
+        return self.patch
+
+    def is_served(self, reader: Node, edge: TensorRef | str) -> bool:
+        """Whether the edge is implied by those inputs of the reader which this pass leaves as they are."""
+        if reader.name not in self.givens:
+            self.givens[reader.name] = self.flow.given(
+                reader,
+                [ref for ref in reader.inputs if self.is_settled(ref.node)],
+                [name for name in reader.control_inputs if self.is_settled(name)],
+            )
+        return reader.op not in MERGES and self.flow.implies(self.givens[reader.name], edge)
+
+    def is_settled(self, name: str) -> bool:
+        node = self.graph[name]
+        return name not in self.origins and node.op not in ENTERS and node.op != "Const"
+
+    def direct(self, reader: Node, tensor: TensorRef) -> TensorRef:
+        is_direct = tensor.node in self.origins and self.is_served(reader, tensor)
+        return self.origins[tensor.node] if is_direct else tensor
+
+    def move_into(self, loop: Loop, enter: Node) -> None:
+        """Make the Enter a Const of the loop's condition or of its body, where all its readers are in one."""
+        const, readers = self.graph[enter.inputs[0].node], self.readers
+        users = [*readers.reading(enter.name), *readers.awaiting(enter.name)]
+        is_only_use = len(self.graph.consumers(const.name)) == 1 and self.scope.is_removable(const.name)
+        is_small = const.attr("value").stored_bytes <= _MAX_COPIED_BYTES
+        if not (is_only_use or is_small or not readers.reading(enter.name)):
+            return
+        if all(user.name in loop.condition for user in users):
+            anchor: str | None = loop.driver.merge.name
+        else:
+            anchor = existing_pivot(loop, readers)
+        if anchor is None or anchor in {user.name for user in users}:
+            return
+        if all(self.is_inside(user, enter.name, anchor) for user in users):
+            self.patch.put(const.rewired(name=enter.name, control_inputs=[anchor]))
+
+    def is_inside(self, user: Node, enter: str, anchor: str) -> bool:
+        # A Const that folding tied to the Enter may be live less often, if its own readers allow.
+        is_folded = user.op == "Const" and self.scope.is_removable(user.name)
+        users = self.graph.consumers(user.name) if is_folded else [user]
+        return all(self.is_served(each, enter) and self.is_served(each, anchor) for each in users)
+
+
+REMOVE_SWITCHES = Pass(
+    NAME,
+    "Remove Switch and Merge pairs that choose nothing; bring constants into branches and loops.",
+    when_well_formed(_plan),
+)

@@ -1,0 +1,80 @@
+"""Turn an If or Case on a constant into a call of the branch that it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import prod
+
+from graphopt.analysis.inference import stored_constant
+from graphopt.ir.builder import NodeBuilder, make_identity
+from graphopt.ir.changes import Patch
+from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef
+from graphopt.ops.known import UNKNOWN, Known
+from graphopt.passes.base import Scope
+from graphopt.passes.inlinable import node_attrs, unit_attr
+from graphopt.passes.library import CASES, IFS
+
+CHOICES = IFS | CASES
+
+
+class Selectors:
+    """The values that choose branches, also for an If that inlining has just brought in."""
+
+    def __init__(self, scope: Scope, candidates: Iterable[Node]) -> None:
+        self._scope, self._graph = scope, scope.graph
+        self._known: dict[TensorRef, Known] = {
+            node.inputs[0]: scope.inference().known(node.inputs[0])
+            for node in candidates
+            if node.op in CHOICES and node.name not in scope.frozen
+        }
+
+    def call_taken_branch(self, node: Node, patch: Patch) -> None:
+        """Put a call in the node's place, if its branch is certain."""
+        if node.name in self._scope.frozen or unit_attr(node_attrs(node)):
+            return
+        selector, *arguments = node.inputs
+        if (index := _taken(node, self._look_up(selector))) is None:
+            return
+        branches = (
+            node.attr("branches")
+            if node.op in CASES
+            else [node.attr(f"{b}_branch") for b in ("else", "then")]
+        )
+        if not branches:
+            return
+        # The call is still dead if the selector is, and still comes after it.
+        chosen = self._graph.unique_name(f"{node.name}/selector", patch.nodes)
+        patch.put(make_identity(chosen, selector, self._graph.dtype(selector) or 0))
+        op = "PartitionedCall" if node.op.startswith("Stateless") else "StatefulPartitionedCall"
+        call = NodeBuilder(node.name, op).input(*arguments).control_input(chosen, *node.control_inputs)
+        call.attr("f", branches[index if 0 <= index < len(branches) else -1])
+        call.attr("Tin", node.attr("Tin")).attr("Tout", node.attr("Tout"))
+        patch.put(call.device(node.device).attr(COLOCATION_ATTR, node.colocation).build())
+
+    def _look_up(self, tensor: TensorRef) -> Known:
+        chain = []
+        while tensor not in self._known:
+            chain.append(tensor)
+            node = self._graph[tensor.node]
+            if node.name in self._scope.frozen or node.op not in ("Identity", "Const"):
+                self._known[tensor] = UNKNOWN
+            elif node.op == "Const":
+                self._known[tensor] = stored_constant(node)
+            else:
+                tensor = node.inputs[0]
+        self._known.update(dict.fromkeys(chain, self._known[tensor]))
+        return self._known[tensor]
+
+
+def _taken(node: Node, selector: Known) -> int | None:
+    """The branch's position, with `else` first."""
+    if not selector.is_constant or selector.shape is None:
+        return None
+    if selector.shape != ():
+        # An If takes any other tensor for true unless it is empty.
+        return int(prod(dim or 0 for dim in selector.shape) > 0) if node.op in IFS else None
+    if (value := selector.value) is None or value.dtype.kind not in "biufO":
+        return None
+    if value.dtype.kind == "f" and 0 < abs(float(value)) < 1e-30:
+        return None  # a denormal may count as zero
+    return int(value) if node.op in CASES else int(bool(value.item()))
