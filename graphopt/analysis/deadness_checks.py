@@ -113,7 +113,8 @@ def check_deadness(
         can_die = any(node.op in SWITCHES or node.op in RECVS for node in body)
         if cycles or frames.refusals or not (can_die or all_nodes):
             continue
-        liveness = find_liveness(body, frames, fed=fed)
+        missing = {name for node in body for name in node.producers}.difference(body.nodes)
+        liveness = find_liveness(body, frames, fed=fed, missing=missing)
         findings = list(_findings(liveness, wanted))
         if all_nodes:
             findings += _mismatches(liveness)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from itertools import repeat
 from typing import Literal
 
 from graphopt.analysis.conditions import Conditions
@@ -34,18 +35,19 @@ def find_liveness(
     fed: Collection[TensorRef] = (),
     feeds_optional: bool = False,
     opaque: Collection[str] = (),
+    missing: Collection[str] = (),
 ) -> Liveness:
     """Sweep a graph that has no cycles and whose frames TensorFlow accepts.
 
     `fed` tensors and Placeholders are live, or with `feeds_optional` may be. The values of fed
-    tensors and of `opaque` nodes are never looked into.
+    tensors and of `opaque` nodes are never looked into. Nothing is known of `missing` nodes.
     """
     predicates = Predicates(len(graph))
     doubts: dict[str, Doubt] = {}
     iterating: set[str] = set()
     sweeps = 0
     while True:
-        liveness = Liveness(graph, frames, predicates, frozenset(fed), feeds_optional)
+        liveness = Liveness(graph, frames, predicates, frozenset(fed), feeds_optional, missing)
         idle = liveness.sweep(opaque, doubts, iterating)
         raised = {name: doubt for name, doubt in liveness.doubts() if doubt > doubts.get(name, Doubt.NONE)}
         busy = {frame for frame in idle if liveness.loops[frame].onward != FALSE}
@@ -70,6 +72,7 @@ class Liveness:
         predicates: Predicates,
         fed: frozenset[TensorRef],
         feeds_optional: bool,
+        missing: Collection[str],
     ) -> None:
         self.graph, self.frames, self.predicates = graph, frames, predicates
         self._fed, self._feeds_optional = fed, feeds_optional
@@ -78,7 +81,7 @@ class Liveness:
         """Nodes that may get neither a value nor word that there is none, so that a waiter waits for ever."""
         self.conditional: dict[str, int] = {}
         """When each node runs, in execution order. Those left out always do, and have only live outputs."""
-        self._edges: dict[str, int] = {}  # where a node's edges differ from the node
+        self._edges = dict.fromkeys(missing, UNKNOWN)  # where a node's edges differ from the node
         self._outputs: dict[TensorRef, int] = {}  # where one output differs from the other edges
         self._entries: dict[str, int] = {}
         self._sure: dict[tuple[int, str], bool] = {}
@@ -99,6 +102,10 @@ class Liveness:
     def inputs(self, node: Node) -> list[int]:
         """When each data input is live, and then each control input."""
         return [*map(self.tensor, node.inputs), *map(self.control, node.control_inputs)]
+
+    def has_dead_edges(self) -> bool:
+        """Whether any node never runs, or any output never has a value."""
+        return FALSE in self.conditional.values() or FALSE in self._outputs.values()
 
     def verdict(self, predicate: int, frame: str) -> Verdict:
         """Whether a predicate of `frame` holds at least once in a run."""
@@ -135,23 +142,22 @@ class Liveness:
         fed_ports: dict[str, list[TensorRef]] = {}
         for ref in sorted(self._fed):
             fed_ports.setdefault(ref.node, []).append(ref)
-        # Only what lies downstream of these names takes any work.
-        affected = {name for node in graph for name in node.producers}.difference(graph.nodes)
-        self._edges.update(dict.fromkeys(affected, UNKNOWN))
-        steps: Iterable[tuple[Node, bool]] = ((node, True) for node in graph.execution_order())
+        # Only control flow, and what reads a node that is not plainly live, takes any work.
+        affected = {reader.name for name in self._edges for reader in graph.consumers(name)}
+        steps: Iterable[tuple[Node, bool]] = zip(graph.execution_order(), repeat(True))
         for node, is_on_time in exits_last(graph, frames) if frames.parents else steps:
-            if node.op not in _SPECIAL and (not affected or affected.isdisjoint(node.producers)):
+            name, op = node.name, node.op
+            if op not in _SPECIAL and name not in affected:
                 continue
-            name = node.name
-            if not is_on_time and node.op in EXITS:
+            if not is_on_time and op in EXITS:
                 self._may_stall(frames.frame_of(name))
                 self.loops[frames.frame_of(name)].onward = UNKNOWN
             self._visit(node)
             for ref in fed_ports.get(name, ()):
                 self._outputs[ref] = self._when_fed(ref, self.tensor(ref))
-            if conditional[name] != TRUE or node.op in _SPECIAL or name in self.stalling:
-                affected.add(name)
-            else:
+            if conditional[name] != TRUE or name in self.stalling or (op in _SPECIAL and op not in MERGES):
+                affected.update([reader.name for reader in graph.consumers(name)])
+            elif op not in MERGES:
                 del conditional[name]
         idle = self._conditions.assumed_idle
         del self._conditions  # it refers back to this object, which would keep the diagrams in memory

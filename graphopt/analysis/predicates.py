@@ -91,7 +91,8 @@ class Predicates:
 
     def all_of(self, operands: Iterable[int]) -> int:
         """AND of any number."""
-        return reduce(self.both, sorted(set(operands)), TRUE)
+        distinct = set(operands)
+        return distinct.pop() if len(distinct) == 1 else reduce(self.both, sorted(distinct), TRUE)
 
     def any_of(self, operands: Iterable[int]) -> int:
         """OR of any number."""

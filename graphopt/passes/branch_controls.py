@@ -22,8 +22,9 @@ class BranchControls:
 
     def __init__(self, scope: Scope, liveness: Liveness) -> None:
         self._scope, self._liveness, self._nodes = scope, liveness, scope.graph.nodes
-        self.replaced: dict[str, tuple[str, ...]] = {}
-        """What stands in for the control edge of each bypassed node."""
+        self.replaced: dict[str, tuple[str, ...] | None] = {}
+        """What stands in for the control edge of each bypassed node; None if nothing does."""
+        self._moved_to: set[str] = set()
         self._steps_left = _STEPS_PER_NODE * len(scope.graph)
 
     @cached_property
@@ -41,6 +42,11 @@ class BranchControls:
                     pending.append(reader.name)
         return found
 
+    @cached_property
+    def awaited(self) -> set[str]:
+        """The nodes that have a control edge, once `without_dead_controls` has been asked for all."""
+        return {name for node in self._scope.graph for name in node.control_inputs} | self._moved_to
+
     def orders_anything(self, name: str) -> bool:
         """Whether waiting for the node matters, apart from its deadness and its frame."""
         return name in self._liveness.stalling or name in self._after_state
@@ -55,8 +61,8 @@ class BranchControls:
         if liveness.tensor(tensor) == TRUE and self._is_inert(node.name):
             return ()
         is_fed = tensor in self._scope.fed and node.op not in PLACEHOLDERS
-        has_own_deadness = node.op in SWITCHES or node.op in RECVS
-        if is_fed or node.op in NEXT_ITERATIONS or (has_own_deadness and node.name not in self.replaced):
+        differs = (node.op in SWITCHES or node.op in RECVS) and node.name not in self.replaced
+        if is_fed or differs or node.op in NEXT_ITERATIONS or self.replaced.get(node.name, ()) is None:
             return None
         return self._for_control(node.name)
 
@@ -65,8 +71,8 @@ class BranchControls:
         only_relays = node.op == "Const" and len(node.control_inputs) == 1 and name not in self._scope.frozen
         if only_relays and self._nodes[node.control_inputs[0]].op not in NEXT_ITERATIONS:
             name = node.control_inputs[0]
-        if name in self.replaced:
-            return self.replaced[name]
+        if (anchors := self.replaced.get(name)) is not None:
+            return anchors
         return () if self._liveness.control(name) == TRUE and self._is_inert(name) else (name,)
 
     def _is_inert(self, name: str) -> bool:
@@ -85,6 +91,7 @@ class BranchControls:
         behind = self._live_behind(dead if needs_frame else list(filter(self.orders_anything, dead)), frame)
         if behind is None or (needs_frame and not behind):
             return node.control_inputs
+        self._moved_to.update(behind)
         controls += filter(self.orders_anything, behind)
         return tuple(dict.fromkeys(controls or behind[:needs_frame]))
 

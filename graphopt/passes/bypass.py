@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -37,14 +38,15 @@ class Bypass:
             self._patch.put(self._identity_n(node, [data] * (port + 1), controls))
             return
         self._pass_on(node, port, data, controls)
-        for reader in self._graph.consumers(node.name):
-            is_pivot = reader.op == "Identity" and reader.inputs == ((node.name, port),)
-            if is_pivot and not reader.control_inputs and reader.name not in self._scope.frozen:
-                self._replace_control(reader.name, self._anchors.replaced[node.name])
+        if (anchors := self._anchors.replaced[node.name]) is not None:
+            for reader in self._graph.consumers(node.name):
+                is_pivot = reader.op == "Identity" and reader.inputs == ((node.name, port),)
+                if is_pivot and not reader.control_inputs and reader.name not in self._scope.frozen:
+                    self._replace_control(reader.name, anchors)
 
     def merge(self, node: Node, positions: Sequence[int], controls: tuple[str, ...]) -> None:
         """Leave a Merge with the inputs at `positions`, and these control inputs."""
-        liveness, index = self._liveness, TensorRef(node.name, 1)
+        liveness = self._liveness
         inputs = [node.inputs[position] for position in positions]
         runs = liveness.node(node.name)
         # A dead control input would kill an Identity, but does not kill a Merge.
@@ -52,7 +54,7 @@ class Bypass:
             self._single_merge(node, positions[0], self._anchors.for_controls(controls))
         elif (tuple(inputs), controls) != (node.inputs, node.control_inputs):
             narrowed = node.edited(attrs={"N": len(inputs)}).rewired(inputs=inputs, control_inputs=controls)
-            if positions[-1] == len(positions) - 1 or not self.is_read(index):
+            if positions[-1] == len(positions) - 1 or not self.is_index_read(node):
                 self._patch.put(narrowed)
             else:
                 self._renumbered_merge(narrowed, positions)
@@ -61,27 +63,27 @@ class Bypass:
         """Turn an Enter, Exit or LoopCond of a loop that never iterates into a plain copy."""
         self._patch.put(self._identity(node, node.inputs[0], node.control_inputs))
 
-    def is_read(self, tensor: TensorRef) -> bool:
-        """Whether the tensor is a named output or an input of a node that stays."""
-        readers = self._graph.consumers(tensor.node)
-        stays = (reader for reader in readers if reader.name not in self._patch.removed)
-        return tensor in self._scope.outputs or any(tensor in reader.inputs for reader in stays)
+    def is_index_read(self, merge: Node) -> bool:
+        """Whether a Merge's `value_index` is a named output or an input of a node."""
+        index = TensorRef(merge.name, 1)
+        return index in self._scope.outputs or index in self._second_outputs_read
+
+    @cached_property
+    def _second_outputs_read(self) -> set[TensorRef]:
+        return {ref for node in self._graph for ref in node.inputs if ref.port == 1}
 
     def _single_merge(self, node: Node, position: int, controls: tuple[str, ...]) -> None:
         data, index = node.inputs[position], TensorRef(node.name, 1)
         value = np.array(position, np.int32)
-        if index in self._scope.outputs:
-            anchors = self._anchor_on(data, node)
-            const = make_const(self._name(node, "value_index"), value, control_inputs=anchors)
+        if self.is_index_read(node):
+            anchors = self._anchor_on(data, node) + controls
+            const = make_const(self._name(node, "value_index"), value, control_inputs=dict.fromkeys(anchors))
             self._patch.put(const)
-            self._patch.put(self._identity_n(node, [data, TensorRef(const.name)], controls))
-            return
-        self._pass_on(node, 0, data, controls)
-        if self.is_read(index):
-            anchors = self._anchors.replaced[node.name]
-            const = make_const(self._name(node, "value_index"), value, control_inputs=anchors)
-            self._patch.put(const)
+            if index in self._scope.outputs:  # the tensor must keep its name
+                self._patch.put(self._identity_n(node, [data, TensorRef(const.name)], controls))
+                return
             self._patch.forward(index, TensorRef(const.name))
+        self._pass_on(node, 0, data, controls)
 
     def _renumbered_merge(self, narrowed: Node, positions: Sequence[int]) -> None:
         """Look up the position that each remaining input used to have."""
@@ -107,7 +109,7 @@ class Bypass:
             and self._scope.is_removable(node.name)
             and graph.dtype(data) == graph.dtype(output)  # else the node reads a reference variable
             and graph[data.node].op not in ENTERS | NEXT_ITERATIONS  # a Merge treats these specially
-            and anchors is not None  # else control edges need this node to hang on
+            and (anchors is not None or node.name not in self._anchors.awaited)
         )
         if is_direct:
             patch.forward(output, data)
@@ -119,7 +121,7 @@ class Bypass:
         if anchors is not None and len(joined := tuple(dict.fromkeys(anchors + controls))) <= 1:
             self._replace_control(node.name, joined)
         else:
-            self._anchors.replaced[node.name] = (node.name,)
+            self._anchors.replaced[node.name] = None if is_direct else (node.name,)
 
     def _replace_control(self, name: str, anchors: tuple[str, ...]) -> None:
         self._anchors.replaced[name] = anchors

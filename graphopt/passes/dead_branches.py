@@ -38,6 +38,8 @@ def _plan(scope: Scope) -> Iterator[Patch]:
             replace(never_live(ref, causes), function=graph.function_name) for ref in dead_outputs
         )
     _note_what_was_declined(scope, liveness)
+    if not liveness.has_dead_edges() and not _has_trivial_control_flow(liveness):
+        return
     patch = _Removal(scope, liveness).plan()
     if not patch.removed and not patch.nodes:
         return
@@ -55,6 +57,17 @@ def _plan(scope: Scope) -> Iterator[Patch]:
 REMOVE_DEAD_BRANCHES = Pass(
     _NAME, "Remove branches that are never taken, with their Switches and Merges.", _plan
 )
+
+
+def _has_trivial_control_flow(liveness: Liveness) -> bool:
+    """Whether a Merge has one input, a _SwitchN one output, or a frame no way round."""
+    if any(loop.onward == FALSE and frame != ROOT for frame, loop in liveness.loops.items()):
+        return True
+    return any(
+        (node.op in MERGES and len(node.inputs) == 1)
+        or (node.op == "_SwitchN" and node.attr("num_outs", 0) == 1)
+        for node in map(liveness.graph.nodes.__getitem__, liveness.conditional)
+    )
 
 
 def _note_what_was_declined(scope: Scope, liveness: Liveness) -> None:
@@ -121,7 +134,7 @@ class _Removal:
             goes_round = any(node.inputs[position] in back for position in live)
             live = sorted({*live, *[p for p in everything if not goes_round or node.inputs[p] not in back]})
         is_renumbered = live[-1] != len(live) - 1
-        if is_renumbered and node.name in self.scope.roots and self.bypass.is_read(TensorRef(node.name, 1)):
+        if is_renumbered and node.name in self.scope.roots and self.bypass.is_index_read(node):
             is_plain = len(live) == 1 and not node.control_inputs
             return live if is_plain else everything
         return live
