@@ -12,12 +12,11 @@ from graphopt.analysis.frames import back_edges
 from graphopt.analysis.inference import Inference, infer
 from graphopt.analysis.interface import INPUT_OPS
 from graphopt.analysis.limits import Limits
+from graphopt.analysis.shape_notes import SHAPE_NOTE, shape_note_problem
 from graphopt.errors import Diagnostic, Rule
 from graphopt.ir import dtypes
 from graphopt.ir.control_flow import MERGES
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node, TensorRef
-from graphopt.ir.shapes import are_compatible, decode_shape, format_shape
 from graphopt.lint.severity import unless_needed
 from graphopt.lint.subject import Subject
 
@@ -40,7 +39,7 @@ STALE_OUTPUT_SHAPES = Rule(
     "export, or when an op's shapes changed between releases. The attr is optional, so remove it.",
 )
 
-_NOTE = "_output_shapes"
+_INDICES = ((dtypes.INT32,), (dtypes.INT64,))
 _SHAPE_ARITHMETIC = Limits(max_constant_bytes=2**16, max_total_bytes=2**26, max_total_steps=2**27)
 
 
@@ -55,8 +54,7 @@ def check_shapes(subject: Subject) -> Iterator[Diagnostic]:
     for body in subject.bodies:
         function = body.function_name
         malformed = subject.malformed[function]
-        # Without the predicates' values no branch is dead, and TensorFlow checks dead ones too.
-        hidden = {node.name: "" for node in body if node.output_dtypes == (dtypes.BOOL,)}
+        hidden = dict.fromkeys(_irrelevant_values(body), "")
         first = infer(body, opaque=malformed, frozen=hidden, limits=_SHAPE_ARITHMETIC)
         if not first.conflicts and next(_stale_notes(body, first), None) is None:
             continue
@@ -69,6 +67,25 @@ def check_shapes(subject: Subject) -> Iterator[Diagnostic]:
         for name, problem in infer_for_run(subject, body).conflicts.items():
             if name not in on_import.conflicts:
                 yield unless_needed(_conflict(body, name, problem), subject)
+
+
+def _irrelevant_values(body: Graph) -> list[str]:
+    """The nodes whose values inference should not use.
+
+    Without the predicates no branch is dead, and TensorFlow checks dead ones too. Folding floats takes
+    most of the time, and tells a shape only through a Range or a Cast to integers.
+    """
+    floats_matter = any(
+        node.op == "Range" or node.output_dtypes in _INDICES
+        for node in body
+        if node.op in ("Range", "Cast") and node.inputs and (body.dtype(node.inputs[0]),) not in _INDICES
+    )
+    return [
+        node.name
+        for node in body
+        if node.output_dtypes == (dtypes.BOOL,)
+        or (node.op == "Const" and not floats_matter and node.output_dtypes not in _INDICES)
+    ]
 
 
 def _conflict(body: Graph, name: str, problem: str) -> Diagnostic:
@@ -98,24 +115,8 @@ def _impossible_shapes(subject: Subject) -> Iterator[Diagnostic]:
 
 def _stale_notes(body: Graph, inference: Inference) -> Iterator[Diagnostic]:
     for node in body if body.function_name is None else ():
-        if node.has_attr(_NOTE) and (problem := _note_problem(node, inference)):
-            remedy = f"Remove the attr '{_NOTE}': TensorFlow infers shapes without it."
+        if problem := shape_note_problem(node, inference):
+            remedy = f"Run `graphopt fold IN OUT`, which removes stale {SHAPE_NOTE} attrs."
             yield STALE_OUTPUT_SHAPES.at(
-                node.name, f"({node.op}) has an {_NOTE} attr {problem}", remedy=remedy
+                node.name, f"({node.op}) has an {SHAPE_NOTE} attr {problem}", remedy=remedy
             )
-
-
-def _note_problem(node: Node, inference: Inference) -> str | None:
-    attr, count = node.stored_attrs[_NOTE], len(node.output_dtypes or ())
-    if not attr.HasField("list"):
-        return None  # TensorFlow passes over it
-    if len(attr.list.shape) < count:
-        return f"with {len(attr.list.shape)} shape(s) for {count} output(s)"
-    for port in range(count):
-        noted, inferred = (
-            decode_shape(attr.list.shape[port]),
-            inference.known(TensorRef(node.name, port)).shape,
-        )
-        if not are_compatible(noted, inferred):
-            return f"that says {format_shape(noted)} where output {port} is {format_shape(inferred)}"
-    return None

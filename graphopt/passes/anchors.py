@@ -104,8 +104,12 @@ class Anchors:
                 yield source
             elif source.op in SWITCHES or source.op in RECVS:
                 yield _Anchor("tensor", *ref)  # `^node` is live even when this output is dead
+            elif ref.node in self._unconditional:
+                yield _Anchor("unconditional", ref.node)
+            elif source.op in INPUT_OPS:
+                yield _Anchor("tensor", *ref)  # it may be fed where its default would be dead
             else:
-                yield _Anchor("unconditional" if ref.node in self._unconditional else "node", ref.node)
+                yield _Anchor("node", ref.node)
         for name in node.control_inputs:
             gone = name in self._vanishing and name not in self._scope.roots
             yield graph[name] if gone else _Anchor("node", name)

@@ -25,7 +25,7 @@ from graphopt.passes.options import RewriteOptions
 from graphopt.passes.outcome import Report
 from graphopt.passes.prune import prune
 from graphopt.passes.scopes import Scopes, listed
-from graphopt.passes.stripping import CLEAR_DEVICES, STRIP_DEBUG, STRIP_DEFAULT_ATTRS
+from graphopt.passes.stripping import CLEAR_DEVICES, STRIP_DEBUG, STRIP_DEFAULT_ATTRS, STRIP_STALE_SHAPES
 from graphopt.passes.unused_functions import DROP_UNUSED_FUNCTIONS
 
 MAX_ROUNDS = 50  # real graphs settle in a handful
@@ -131,7 +131,10 @@ class _Run:
 
     def revisit(self, scope: Scope, passes: Sequence[Pass]) -> None:
         scope.library = self.scopes.library
-        if any(self.run_pass(scope, each) for each in passes):
+        revision = scope.graph.revision
+        for each in passes:
+            self.run_pass(scope, each)
+        if scope.graph.revision != revision:
             self.settle(scope)
 
     def close(self, scope: Scope, touched: set[str]) -> None:
@@ -145,6 +148,8 @@ class _Run:
         }
         if any(skip.reason == WORK_LIMIT_REACHED for skip in scope.skips.values()):
             scope.note("The limit on total folding work was reached, so another run may fold more.")
+        if graph.function_name is None:
+            self.run_pass(scope, STRIP_STALE_SHAPES)
         renamed = rename_folded(scope, self.generator, self.named)
         self.named += len(renamed)
         normalize_colocation(scope, self.opened[graph.function_name].links, renamed)

@@ -1,8 +1,9 @@
-"""The opt-in passes that take something off a graph: devices, default attrs, debugging ops."""
+"""The passes that take something off a graph: devices, default attrs, debugging ops, stale shapes."""
 
 from __future__ import annotations
 
 from graphopt.analysis.interface import INPUT_OPS
+from graphopt.analysis.shape_notes import SHAPE_NOTE, shape_note_problem
 from graphopt.ir.builder import NodeBuilder
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import CONTROL_FLOW, SWITCHES
@@ -79,6 +80,23 @@ def _only_computes(scope: Scope, node: Node) -> bool:
     )
 
 
+def _strip_stale_shapes(scope: Scope) -> Patch:
+    """A rewrite can reveal shapes, and with them a wrong note that TensorFlow had no means to notice."""
+    patch = Patch()
+    noted = [node for node in scope.graph.execution_order() if node.has_attr(SHAPE_NOTE)]
+    for node in noted:
+        if problem := shape_note_problem(node, scope.inference()):
+            # TensorFlow infers from the notes too, so the others would only carry the fault further.
+            scope.note(f"Removed every {SHAPE_NOTE} attr, since '{node.name}' had one {problem}.")
+            for each in noted:
+                patch.put(each.edited(without=[SHAPE_NOTE]))
+            break
+    return patch
+
+
+STRIP_STALE_SHAPES = Pass(
+    "stale-shapes", "Remove noted shapes that contradict the graph.", _strip_stale_shapes
+)
 CLEAR_DEVICES = Pass("clear-devices", "Remove device requests.", _clear_devices)
 STRIP_DEFAULT_ATTRS = Pass(
     "strip-default-attrs", "Remove attrs that have their default value.", _strip_default_attrs

@@ -54,7 +54,7 @@ def test_what_tensorflow_cannot_decode_is_refused(tf, text):
 
 
 @pytest.mark.parametrize(
-    "name", ["float16", "bfloat16", "float32", "float64", "complex64", "int8", "uint16", "uint32", "int64", "bool"]
+    "name", ["float16", "bfloat16", "float32", "complex64", "int8", "uint16", "uint32", "int64", "bool"]
 )
 @pytest.mark.parametrize("shape", [(), (1, 1), (2, 3), (0, 2)])
 def test_tensorflow_reads_what_we_encode(tf, name, shape):

@@ -50,7 +50,8 @@ def test_entries_follow_a_renamed_const():
 
 
 def test_function_bodies_get_the_same_form():
-    text = """library { function { signature { name: "f" control_output: "a" } control_ret { key: "a" value: "a" }
+    text = """library { function { signature { name: "f" control_output: "a" }
+      control_ret { key: "a" value: "a" }
       node_def { name: "b" op: "NoOp" }
       node_def { name: "a" op: "NoOp" input: "^b"
                  attr { key: "_class" value { list { s: ["loc:@b", "loc:@outside", "loc:@b"] } } } } } }"""

@@ -157,6 +157,15 @@ def test_output_shapes_attrs_are_not_trusted():
     assert not fold(g).modified
 
 
+def test_output_shapes_that_a_fixed_shape_contradicts_go(tf):
+    g = Sketch()
+    claim = pb.AttrValue(list={"shape": [{"dim": [{"size": 3}]}]})
+    g.op("out", "Neg", g.input("x"), _output_shapes=claim)
+    assert "_output_shapes" in fold(g, input_shapes={"x": [2]}).notes[0]
+    [result] = oracle.run(oracle.to_tensorflow(g.graph), {"feeds": X, "fetches": ["out"]}, 1)
+    assert result[0].shape == (2,)
+
+
 def test_folding_a_shape_keeps_side_effects_upstream_of_it():
     g = Sketch()
     x = g.input("x", [2])

@@ -1,0 +1,24 @@
+"""`_output_shapes`: the shapes that an exporter noted. TensorFlow refuses a graph where one is wrong."""
+
+from __future__ import annotations
+
+from graphopt.analysis.inference import Inference
+from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.shapes import are_compatible, decode_shape, format_shape
+
+SHAPE_NOTE = "_output_shapes"
+
+
+def shape_note_problem(node: Node, inference: Inference) -> str | None:
+    """What is wrong with the node's note, completing "has an _output_shapes attr ..."."""
+    attr, count = node.stored_attrs.get(SHAPE_NOTE), len(node.output_dtypes or ())
+    if attr is None or not attr.HasField("list"):
+        return None  # TensorFlow passes over a value of another kind
+    if len(attr.list.shape) < count:
+        return f"with {len(attr.list.shape)} shape(s) for {count} output(s)"
+    for port in range(count):
+        noted = decode_shape(attr.list.shape[port])
+        inferred = inference.known(TensorRef(node.name, port)).shape
+        if not are_compatible(noted, inferred):
+            return f"that says {format_shape(noted)} where output {port} is {format_shape(inferred)}"
+    return None
