@@ -87,7 +87,7 @@ def _strip_stale_shapes(scope: Scope) -> Patch:
     for node in noted:
         if problem := shape_note_problem(node, scope.inference()):
             # TensorFlow infers from the notes too, so the others would only carry the fault further.
-            scope.note(f"Removed every {SHAPE_NOTE} attr, since '{node.name}' had one {problem}.")
+            scope.note(f"Removed every {SHAPE_NOTE} attr: '{node.name}' had one {problem}.")
             for each in noted:
                 patch.put(each.edited(without=[SHAPE_NOTE]))
             break
