@@ -177,3 +177,10 @@ def test_gradient_function_counts_as_called(tmp_path):
     graph += 'gradient { function_name: "f" gradient_func: "g" }'
     graph += library("g", const("c"), "gone:output:0").removeprefix("library {")
     assert codes(findings(tmp_path, graph), "error") == ["E003"]
+
+
+@pytest.mark.parametrize(("size", "expected"), [(6, []), (5, ["E017"])])
+def test_shape_computed_from_a_float(size, expected, tmp_path):
+    graph = placeholder("x", dims=[2, 3]) + const("size", dims=[1], values=f"float_val: {size}")
+    graph += node("dims", "Cast", "size", SrcT=FLOAT, DstT=INT) + node("y", "Reshape", "x", "dims", T=FLOAT)
+    assert codes(findings(tmp_path, graph)) == expected

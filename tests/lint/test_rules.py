@@ -1,5 +1,7 @@
 """Each rule reports a graph with its fault, and passes the nearest graph without it."""
 
+import re
+
 import pytest
 
 from graphopt.lint import deployment
@@ -22,6 +24,11 @@ TESTED_APART = {"W013", "D005", "D006"}
 def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / OPS_FILE).write_bytes(b"\xef\xbb\xbfPlaceholder, Neg # not AddV2\r\n")
+
+
+def test_every_rule_of_the_source_is_in_the_catalog_once():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "graphopt").rglob("*.py"))
+    assert sorted(re.findall(r'Rule\(\s*"(\w+)"', source)) == sorted(RULES)
 
 
 def test_every_rule_has_a_case():
