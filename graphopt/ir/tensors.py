@@ -77,8 +77,19 @@ class StoredTensor:
         proto.CopyFrom(self._proto)
         return proto
 
-    def array(self) -> Array:
-        """The value, read-only. One value repeated is a broadcast view, and takes no memory."""
+    @property
+    def is_abbreviated(self) -> bool:
+        """Whether fewer values are stored than the shape has elements. This does not copy a weight."""
+        proto, size = self._proto, math.prod(self.shape)
+        if getattr(proto, _FIELDS.get(self.dtype, _INT_FIELD)[0]):
+            return len(self.elements()) < size
+        blank = pb.TensorProto(
+            dtype=proto.dtype, tensor_shape=proto.tensor_shape, version_number=proto.version_number
+        )
+        return size > 0 and proto == blank
+
+    def elements(self) -> Array:
+        """The values in a row, read-only and not expanded: the last one stands for any that are left out."""
         shape, numpy_dtype = self.shape, dtypes.to_numpy(self.dtype)
         if numpy_dtype is None or dtypes.is_ref(self.dtype):
             raise TensorError(f"has type {dtypes.name_of(self.dtype)}, which has no plain value")
@@ -88,18 +99,22 @@ class StoredTensor:
         if not size:
             values = np.empty(0, numpy_dtype)
         elif content := self._proto.tensor_content:
-            return _from_content(content, numpy_dtype, size).reshape(shape)
-        else:
-            values = self._listed_values(numpy_dtype)[:size]
-        if len(values) < size:
-            if len(values) <= 1:
-                blank = b"" if numpy_dtype.kind == "O" else 0
-                value = values.reshape(()) if len(values) else np.array(blank, numpy_dtype)
-                return np.broadcast_to(value, shape)
-            if size * numpy_dtype.itemsize > _MAX_PADDED_BYTES:
+            values = _from_content(content, numpy_dtype, size)
+        elif not len(values := self._listed_values(numpy_dtype)[:size]):
+            values = np.array([b"" if numpy_dtype.kind == "O" else 0], numpy_dtype)
+        values.flags.writeable = False
+        return values
+
+    def array(self) -> Array:
+        """The value, read-only. One value repeated is a broadcast view, and takes no memory."""
+        shape, values = self.shape, self.elements()
+        if len(values) < (size := math.prod(shape)):
+            if len(values) == 1:
+                return np.broadcast_to(values.reshape(()), shape)
+            if size * values.itemsize > _MAX_PADDED_BYTES:
                 raise TensorError(f"would take more than {_MAX_PADDED_BYTES >> 30} GiB to expand")
             values = np.concatenate([values, np.broadcast_to(values[-1:], size - len(values))])
-        values.flags.writeable = False
+            values.flags.writeable = False
         return values.reshape(shape)
 
     def _listed_values(self, numpy_dtype: np.dtype[Any]) -> Array:

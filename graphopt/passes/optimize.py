@@ -8,7 +8,10 @@ from typing import Unpack
 from graphopt.analysis.interface import as_names
 from graphopt.errors import InvalidArgumentError, did_you_mean
 from graphopt.ir.graph import Graph
+from graphopt.passes.batch_norm import FOLD_BATCH_NORMS
 from graphopt.passes.control_edges import REMOVE_CONTROL_EDGES
+from graphopt.passes.duplicates import MERGE_DUPLICATES
+from graphopt.passes.encoding import PORTABLE_TENSORS
 from graphopt.passes.fold import FOLD_PASSES
 from graphopt.passes.identities import REMOVE_IDENTITIES
 from graphopt.passes.inlining import INLINE_FUNCTIONS
@@ -16,6 +19,7 @@ from graphopt.passes.loop_variables import TRIM_LOOP_VARIABLES
 from graphopt.passes.options import RewriteOptions
 from graphopt.passes.outcome import Report
 from graphopt.passes.pipeline import rewrite
+from graphopt.passes.simplify.sweep import SIMPLIFY
 from graphopt.passes.switches import REMOVE_SWITCHES
 from graphopt.passes.unused_functions import DROP_UNUSED_FUNCTIONS
 
@@ -27,6 +31,10 @@ OPTIMIZE_PASSES = (
     *FOLD_PASSES,
     REMOVE_SWITCHES,
     TRIM_LOOP_VARIABLES,
+    SIMPLIFY,
+    FOLD_BATCH_NORMS,
+    MERGE_DUPLICATES,
+    PORTABLE_TENSORS,
 )
 
 

@@ -1,0 +1,36 @@
+"""Tensors that can change after they were computed, because an op writes into their buffer."""
+
+from __future__ import annotations
+
+from graphopt.ir import dtypes
+from graphopt.ir.function import called_functions
+from graphopt.ir.graph import Graph
+
+IN_PLACE = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
+# Many kernels hand on their input's buffer when they have nothing to do. These never do.
+_ALWAYS_COMPUTE = frozenset({
+    "Add", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "SquaredDifference", "Square", "Sqrt",
+    "Rsqrt", "Neg", "Exp", "Log", "Tanh", "Sigmoid", "Relu", "Relu6", "Elu", "Softmax", "BiasAdd", "MatMul",
+    "BatchMatMul", "BatchMatMulV2", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput",
+    "Gather", "GatherV2", "GatherNd", "Shape", "ShapeN", "Size", "Rank", "Less", "Greater", "Equal",
+    "Snapshot", "DeepCopy",
+})  # fmt: skip
+
+
+def mutable_values(graph: Graph) -> set[str]:
+    """The nodes whose output may share a buffer with a reference variable or the target of an in-place op.
+
+    Resource variables copy on write, so what was read from one stays as it is.
+    """
+    writers = [node.name for node in graph if node.op in IN_PLACE]
+    if graph.function_name is None and any(IN_PLACE.intersection(f.ops()) for f in graph.functions.values()):
+        writers += [node.name for node in graph if called_functions(node, graph)]
+    found = graph.ancestors(writers)
+    found.update(node.name for node in graph if max(node.output_dtypes or [0]) > dtypes.REF_OFFSET)
+    pending = list(found)
+    while pending:
+        for reader in graph.consumers(pending.pop()):
+            if reader.name not in found and reader.inputs and reader.op not in _ALWAYS_COMPUTE:
+                found.add(reader.name)
+                pending.append(reader.name)
+    return found

@@ -1,0 +1,226 @@
+"""Fold batch norms, and any other scale and shift per channel, into the layer before them.
+
+The scale goes into the weights and the shift into one BiasAdd, which takes the name of the last node
+folded. Nodes whose value changes get new names. This is the one pass that may change rounding.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import takewhile
+
+import numpy as np
+
+from graphopt.ir import dtypes
+from graphopt.ir.builder import make_const
+from graphopt.ir.changes import Patch
+from graphopt.ir.dtypes import Array
+from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.tensors import TensorError
+from graphopt.passes.base import Pass, Scope
+from graphopt.passes.channel_steps import BATCH_NORMS, STEP_OPS, Channels, Step, read_step
+from graphopt.passes.plumbing import is_marked
+from graphopt.passes.replacing import Replacements, in_place_of
+
+NAME = "batch-norm"
+_LAYERS = frozenset({"Conv2D", "DepthwiseConv2dNative", "MatMul"})
+_CARRIERS = frozenset({"Identity", "Enter", "Switch"})  # how weights get into a loop or a branch
+_FLOATS: dict[int, type[np.floating]] = {
+    dtypes.FLOAT16: np.float16,
+    dtypes.FLOAT32: np.float32,
+    dtypes.FLOAT64: np.float64,
+}
+_OUT_OF_RANGE = "the folded weights or bias would not fit their type"
+
+
+class _Planner:
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.graph = scope, scope.graph
+        self.replacements = Replacements(scope)
+
+    def plan(self) -> Iterator[Patch]:
+        self.scope.forget_skips(NAME)
+        for node in self.graph:
+            if node.op in BATCH_NORMS:  # unless a better reason turns up
+                self.scope.skip(node, "it does not follow a float convolution or MatMul", NAME)
+        with np.errstate(all="ignore"):
+            for node in self.graph.execution_order():
+                if node.op in _LAYERS and (channels := self.channels(node)):
+                    self.fold(node, channels, self.steps_after(node, channels))
+        return self.replacements.patches()
+
+    def channels(self, layer: Node) -> Channels | None:
+        if layer.name in self.scope.malformed or layer.attr("T") not in _FLOATS:
+            return None
+        if not any(reader.op in STEP_OPS for reader in self.graph.consumers(layer.name)):
+            return None
+        found = self.scope.inference()
+        known = found.known(TensorRef(layer.name))
+        shape = None if known.is_constant else known.shape
+        axis = 1 if layer.op == "MatMul" else {"NHWC": 3, "NCHW": 1}.get(layer.attr("data_format"))
+        if shape is None or axis is None or layer.name in found.dead or layer.name in found.conflicts:
+            return None
+        size = shape[axis]
+        is_sane = size and size * np.dtype(np.float64).itemsize <= self.scope.limits.max_constant_bytes
+        return Channels(len(shape), axis, size) if size and is_sane else None
+
+    def steps_after(self, layer: Node, channels: Channels) -> list[Step]:
+        """The longest run of steps that only feed each other."""
+        scope, found = self.scope, self.scope.inference()
+        steps: list[Step] = []
+        last = layer
+        while True:
+            readers, following = self.graph.consumers(last.name), None
+            for reader in readers:
+                if reader.name in scope.malformed:
+                    continue
+                step = read_step(reader, TensorRef(last.name), channels, found)
+                if isinstance(step, Step):
+                    step = self.why_not_joined(last, reader, len(readers)) or step
+                if isinstance(step, Step):
+                    following = step
+                elif step and (reader.op in BATCH_NORMS or reader.op in ("Mul", "RealDiv")):
+                    scope.skip(reader, step, NAME)
+            if following is None:
+                return steps
+            steps.append(following)
+            last = following.node
+
+    def why_not_joined(self, source: Node, reader: Node, reader_count: int) -> str | None:
+        scope = self.scope
+        if reader.name in scope.frozen:
+            return scope.frozen[reader.name]
+        if source.name in scope.frozen:
+            return f"the node before it must stay as it is: {scope.frozen[source.name]}"
+        if reader_count > 1 or source.name in scope.roots or source.name in reader.control_inputs:
+            return "the value before it has another reader"
+        if is_marked(scope, reader):
+            return "it has an attr that another tool may read"
+        if reader.device != source.device:
+            return "it is on another device than the layer before it"
+        if (count := len(reader.output_dtypes or ())) > 1:
+            statistics = {TensorRef(reader.name, port) for port in range(1, count)}
+            is_kept_whole = reader.name in scope.roots and TensorRef(reader.name) not in scope.outputs
+            read = (ref for node in self.graph.consumers(reader.name) for ref in node.inputs)
+            if is_kept_whole or not statistics.isdisjoint(scope.outputs) or not statistics.isdisjoint(read):
+                return "its other outputs are needed"
+        return None
+
+    def fold(self, layer: Node, channels: Channels, steps: list[Step]) -> None:
+        while steps and steps[-1].node.op == "Identity":
+            steps.pop()
+        scale, shift = _combined(steps)
+        if scale is None and sum(step.shift is not None for step in steps) < 2:
+            return
+        bias = (
+            None if shift is None else np.broadcast_to(shift, channels.size).astype(_FLOATS[layer.attr("T")])
+        )
+        feeders = [] if scale is None else self.scaled_weights(layer, np.broadcast_to(scale, channels.size))
+        if bias is not None and not np.isfinite(bias).all():
+            feeders = _OUT_OF_RANGE
+        if not isinstance(feeders, str):
+            self.replace(layer, feeders, steps, bias)
+            return
+        shifts = list(takewhile(lambda step: step.scale is None, steps))
+        for step in steps[len(shifts) :] or steps[-1:]:
+            if step.scale is not None or scale is None:
+                self.scope.skip(step.node, feeders, NAME)
+        if scale is not None:
+            self.fold(layer, channels, shifts)
+
+    def scaled_weights(self, layer: Node, scale: Array) -> list[Node] | str:
+        """A new Const, then the nodes that carry the old one to the layer; or the reason against."""
+        path, reader = [self.graph[layer.inputs[1].node]], layer
+        while True:
+            node = path[-1]
+            if node.name in self.scope.frozen:
+                return f"the weights before it must stay as they are: {self.scope.frozen[node.name]}"
+            if "quant" in node.op.lower() or node.op == "Cast":
+                return "the weights before it are quantised (see --fold-quantized)"
+            if node.op != "Const" and node.op not in _CARRIERS:
+                return "the weights before it are not a stored constant"
+            is_shared = node.name in self.scope.roots or len(self.graph.consumers(node.name)) > 1
+            if is_shared or reader.producers.count(node.name) > 1:
+                return "the weights before it are shared, and would be duplicated"
+            if node.op == "Const":
+                break
+            reader = node
+            path.append(self.graph[node.inputs[0].node])
+        tensor = node.attr("value")
+        try:
+            if tensor.is_abbreviated and tensor.dense_bytes > self.scope.limits.max_growth:
+                return "the weights before it are a repeated value that would expand past --max-growth"
+            weights = _scale_weights(layer, tensor.array(), scale)
+        except TensorError:
+            return "the weights before it cannot be decoded"
+        if weights is None:
+            return _OUT_OF_RANGE
+        name = self.replacements.new_name(f"{node.name}/scaled")
+        return [
+            make_const(name, weights, control_inputs=node.control_inputs, placed_like=node),
+            *path[-2::-1],
+        ]
+
+    def replace(self, layer: Node, feeders: list[Node], steps: list[Step], bias: Array | None) -> None:
+        replacements, last = self.replacements, steps[-1].node
+        if feeders:
+            source, *carriers = feeders
+            replacements.patch.put(source)
+            for node in carriers:
+                inputs = [TensorRef(source.name, node.inputs[0].port), *node.inputs[1:]]
+                source = node.rewired(name=replacements.new_name(f"{node.name}/scaled"), inputs=inputs)
+                replacements.patch.put(source)
+            layer = layer.rewired(
+                name=last.name if bias is None else replacements.new_name(f"{layer.name}/scaled"),
+                inputs=[layer.inputs[0], TensorRef(source.name, layer.inputs[1].port)],
+            )
+            replacements.patch.put(layer)
+        replaced, dropped = [step.node for step in steps], [ref for step in steps for ref in step.operands]
+        if bias is None:
+            controls = [*layer.control_inputs, *last.control_inputs]
+            replacements.put(layer.rewired(control_inputs=controls), replaced, dropped)
+        else:
+            add = in_place_of(last, "BiasAdd").input(layer).attr("T", layer.attr("T"))
+            add.attr("data_format", layer.attr("data_format", "NHWC"))
+            replacements.put(add.build(), replaced, dropped, ("bias", bias))
+
+
+def _combined(steps: list[Step]) -> tuple[Array | None, Array | None]:
+    scale: Array | None = None
+    shift: Array | None = None
+    for step in steps:
+        if step.scale is not None:
+            scale = step.scale if scale is None else scale * step.scale
+            shift = None if shift is None else shift * step.scale
+        if step.shift is not None:
+            shift = step.shift if shift is None else shift + step.shift
+    return scale, shift
+
+
+def _scale_weights(layer: Node, weights: Array, scale: Array) -> Array | None:
+    """None if the type cannot hold the result."""
+    if layer.op == "DepthwiseConv2dNative":
+        scale = scale.reshape(weights.shape[-2:])
+    elif layer.op == "MatMul" and layer.attr("transpose_b"):
+        scale = scale[:, np.newaxis]
+    if weights.dtype != np.float16:
+        factors = scale.astype(weights.dtype)
+        if (np.abs(factors[scale != 0]) < np.finfo(weights.dtype).tiny).any():
+            return None
+        scaled: Array = weights * factors
+        return scaled if np.isfinite(scaled).all() else None
+    # A channel whose weights all fall below float16's normal range would lose its precision.
+    exact = weights * scale
+    by_channel = exact.T if scale.shape == (scale.size, 1) and layer.op == "MatMul" else exact
+    largest = np.abs(by_channel).reshape(-1, math.prod(scale.shape)).max(axis=0, initial=0)
+    limits = np.finfo(np.float16)
+    fits = (largest == 0) | ((largest >= limits.tiny) & (largest <= limits.max))
+    return exact.astype(np.float16) if fits.all() else None
+
+
+FOLD_BATCH_NORMS = Pass(
+    NAME,
+    "Fold batch norms and per-channel scales and shifts into the layer before. May change rounding.",
+    lambda scope: _Planner(scope).plan(),
+)

@@ -1,0 +1,95 @@
+"""Replacing a node by one that reads less, without moving it out of its branch, its loop or its turn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from graphopt.ir import dtypes
+from graphopt.ir.builder import NodeBuilder, make_const
+from graphopt.ir.changes import Patch
+from graphopt.ir.dtypes import Array
+from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef
+from graphopt.passes.anchors import Anchors
+from graphopt.passes.base import Scope
+
+# Waiting for these would keep alive the very shape arithmetic that a rewrite makes unneeded.
+_SHAPE_ARITHMETIC = frozenset({
+    "Shape", "ShapeN", "Size", "Pack", "Unpack", "StridedSlice", "Slice", "ConcatV2", "Cast", "Gather",
+    "GatherV2", "Prod", "Mul", "Add", "AddV2", "Sub", "FloorDiv",
+})  # fmt: skip
+
+
+def in_place_of(node: Node, op: str) -> NodeBuilder:
+    """A node of another op, with the same name, placement and control inputs."""
+    builder = NodeBuilder(node.name, op).device(node.device).control_input(*node.control_inputs)
+    return builder.attr(COLOCATION_ATTR, node.colocation)
+
+
+class Replacements:
+    """A patch in the making, whose nodes wait for whatever the inputs that they dropped waited for."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._graph = scope, scope.graph
+        self.patch = Patch()
+
+    def new_name(self, wanted: str) -> str:
+        """A name that neither the graph nor the patch has."""
+        return self._graph.unique_name(wanted, self.patch.nodes)
+
+    def put(
+        self,
+        node: Node,
+        replaced: Sequence[Node],
+        dropped: Iterable[TensorRef],
+        operand: tuple[str, Array] | None = None,
+    ) -> Node:
+        """Put `node` in place of the `replaced` nodes, which read the `dropped` tensors where it does not.
+
+        `operand` is the name and value of a new Const to become its last input.
+        """
+        controls = [name for old in replaced if old.name != node.name for name in old.control_inputs]
+        anchors = self._stand_ins(node, dropped, controls)
+        if operand is not None:
+            name = self.new_name(f"{node.name}/{operand[0]}")
+            self.patch.put(make_const(name, operand[1], control_inputs=anchors, placed_like=node))
+            node = node.rewired(inputs=[*node.inputs, TensorRef(name)])
+        elif anchors:
+            read = {ref.node for ref in node.inputs if ref not in self._scope.fed}
+            node = node.rewired(control_inputs=[*node.control_inputs, *(a for a in anchors if a not in read)])
+        self.patch.put(node)
+        return node
+
+    def patches(self) -> Iterator[Patch]:
+        """The patch; then one that keeps a Placeholder feedable if only a dropped input led to it."""
+        yield self.patch
+        if not self.patch.nodes or not self._anchors.dropped:
+            return
+        graph, edges = self._graph, Patch()
+        needed = graph.ancestors(self._scope.sinks())
+        for asker in sorted(self._anchors.dropped):
+            node = graph[asker.removeprefix("^")]
+            if node.name in needed and (inputs := self._anchors.inputs_behind(asker, needed)):
+                edges.put(node.rewired(control_inputs=[*node.control_inputs, *sorted(inputs)]))
+        edges.nodes |= {name: helper for name, helper in self.patch.nodes.items() if name not in graph}
+        yield edges
+
+    def _stand_ins(self, node: Node, dropped: Iterable[TensorRef], controls: list[str]) -> list[str]:
+        inputs = []
+        for ref in dropped:
+            if ref.node in self._graph:
+                inputs.append(ref)
+            else:  # a Const of this patch
+                controls += self.patch.nodes[ref.node].control_inputs
+        return self._anchors.of(node.rewired(name="^" + node.name, inputs=inputs, control_inputs=controls))
+
+    @cached_property
+    def _anchors(self) -> Anchors:
+        arithmetic = {
+            node.name
+            for node in self._graph
+            if node.op in _SHAPE_ARITHMETIC
+            and node.name not in self._scope.frozen
+            and {dtypes.INT32, dtypes.INT64}.issuperset(node.output_dtypes or ())
+        }
+        return Anchors(self._scope, arithmetic, self.patch)

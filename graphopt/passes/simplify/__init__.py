@@ -1,0 +1,1 @@
+"""Simplifications that keep every bit: the sweep, and its rules by family."""
