@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import graphopt
-from graphopt.runtime.session import Session
 from graphopt.schema import pb
 from tests.support import oracle
 from tests.support.programs import FLAGS, make_program
@@ -81,6 +80,7 @@ def check_rewrite(tf, rewrite, program, runs):
         return
     assert all(graph[flag].op == "Const" for flag in pins if flag in graph)
     assert not rewrite(graph.copy(), outputs=fetches).modified, "not a fixed point"
+    check_nothing_is_left_to_decide(graph)
     with open_session(tf, oracle.to_tensorflow(graph)) as session:
         for feeds, results, _ in runs:
             needed = {name: value for name, value in feeds.items() if name.partition(":")[0] in graph}
@@ -88,8 +88,18 @@ def check_rewrite(tf, rewrite, program, runs):
                 assert fetch(tf, session, name, needed) == results[name], (name, feeds)
 
 
+def check_nothing_is_left_to_decide(graph):
+    deadness = graphopt.analyze_deadness(graph)
+    verdicts = {node.name: deadness.liveness(node.name) for node in graph}
+    if "undecided" not in verdicts.values():  # a loop that may stall keeps its dead variables
+        assert "never" not in verdicts.values()
+        for node in graph:
+            if node.op == "Switch":
+                assert "never" not in {deadness.liveness(f"{node.name}:{port}") for port in (0, 1)}, node
+
+
 def check_session(program, runs):
-    session = Session(as_graph(program))
+    session = graphopt.Session(as_graph(program))
     for feeds, results, _ in runs:
         for name, expected in results.items():
             if expected == DEAD:

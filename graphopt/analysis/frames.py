@@ -106,11 +106,16 @@ class _FrameFinder:
             elif node.op == "LoopCond" and frame != ROOT:
                 self._condition(node, frame)
             self.arrives_in[node.name] = frame
+        odd_readers: dict[str, list[str]] = {node.name: [] for node in order if node.op in NEXT_ITERATIONS}
         for node in order:
             if node.op in MERGES:
                 self._check_back_edges(node)
-            elif node.op in NEXT_ITERATIONS:
-                self._check_next_iteration(node)
+            sources = node.control_inputs if node.op in MERGES else node.producers
+            if not odd_readers.keys().isdisjoint(sources):
+                for name in odd_readers.keys() & sources:
+                    odd_readers[name].append(node.name)
+        for name, readers in odd_readers.items():
+            self._check_next_iteration(self.graph[name], readers)
         self._find_stalls(order)
         return self.frames
 
@@ -239,14 +244,8 @@ class _FrameFinder:
                 )
                 self._decline(frame, finding)
 
-    def _check_next_iteration(self, node: Node) -> None:
+    def _check_next_iteration(self, node: Node, readers: list[str]) -> None:
         frame = self.arrives_in.get(node.name)
-        readers = sorted(
-            reader.name
-            for reader in self.graph.consumers(node.name)
-            if reader.name in self.arrives_in
-            and (reader.op not in MERGES or node.name in reader.control_inputs)
-        )
         if frame == ROOT:
             message, remedy = "is a NextIteration outside any loop", "Pass the loop's inputs through Enters."
         elif frame is not None and readers:
@@ -267,7 +266,7 @@ class _FrameFinder:
             if (frame := self.frames.frame_of(name)) != ROOT and frame in looping:
                 sources = node.producers
                 if op in MERGES and back_edges(node, self.graph):
-                    sources = list(node.control_inputs)
+                    sources = node.control_inputs
                     recurring.add(name)
                 elif op not in ENTERS and op not in EXITS and not recurring.isdisjoint(sources):
                     recurring.add(name)

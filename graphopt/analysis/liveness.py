@@ -143,11 +143,11 @@ class Liveness:
         for ref in sorted(self._fed):
             fed_ports.setdefault(ref.node, []).append(ref)
         # Only control flow, and what reads a node that is not plainly live, takes any work.
-        affected = {reader.name for name in self._edges for reader in graph.consumers(name)}
+        affected = set(self._edges)
         steps: Iterable[tuple[Node, bool]] = zip(graph.execution_order(), repeat(True))
         for node, is_on_time in exits_last(graph, frames) if frames.parents else steps:
             name, op = node.name, node.op
-            if op not in _SPECIAL and name not in affected:
+            if op not in _SPECIAL and affected.isdisjoint(node.producers):
                 continue
             if not is_on_time and op in EXITS:
                 self._may_stall(frames.frame_of(name))
@@ -156,7 +156,7 @@ class Liveness:
             for ref in fed_ports.get(name, ()):
                 self._outputs[ref] = self._when_fed(ref, self.tensor(ref))
             if conditional[name] != TRUE or name in self.stalling or (op in _SPECIAL and op not in MERGES):
-                affected.update([reader.name for reader in graph.consumers(name)])
+                affected.add(name)
             elif op not in MERGES:
                 del conditional[name]
         idle = self._conditions.assumed_idle

@@ -6,6 +6,7 @@ which then behaves as in three-valued logic, so constants still decide what they
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +21,7 @@ MAX_VARIABLES = 250_000
 MAX_DEPTH = 15_000  # oxidd recurses once per variable of its operands, and twice this is known to fit
 _MAX_FAILURES = 4  # each one costs the time to fill the table
 _CACHE_SIZE = 1 << 16
+_STACK_BYTES = 32 << 20  # oxidd would reserve 1 GiB for each manager, and abort under `ulimit -v`
 
 
 class Variable(NamedTuple):
@@ -52,6 +54,7 @@ class Predicates:
     def _manager(self) -> BCDDManager:
         from oxidd.bcdd import BCDDManager  # most graphs have no condition to reason about
 
+        os.environ.setdefault("OXIDD_STACK_SIZE", str(_STACK_BYTES))
         manager = BCDDManager(MAX_NODES, _CACHE_SIZE, 1)
         manager.add_vars(self._capacity)
         self._intern(manager.false(), 0)

@@ -13,8 +13,8 @@ from graphopt.ir.builder import NodeBuilder, make_const, make_identity
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import ENTERS, NEXT_ITERATIONS
 from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef
-from graphopt.passes.branch_controls import BranchControls
 from graphopt.passes.base import Scope
+from graphopt.passes.branch_controls import BranchControls
 
 
 class Bypass:

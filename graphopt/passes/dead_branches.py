@@ -16,8 +16,8 @@ from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import CONTROL_FLOW, ENTERS, EXITS, MERGES, RECVS, SWITCHES
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.effects import has_side_effects
-from graphopt.passes.branch_controls import BranchControls
 from graphopt.passes.base import Pass, Scope
+from graphopt.passes.branch_controls import BranchControls
 from graphopt.passes.bypass import Bypass
 from graphopt.passes.scopes import listed
 
