@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from graphopt.analysis.cycles import find_cycles
 from graphopt.analysis.frames import find_frames
-from graphopt.analysis.validation import check_nodes
+from graphopt.analysis.validation import MISSING_OUTPUT, check_nodes
 from graphopt.errors import Diagnostic, InternalError, InvalidGraphError
 from graphopt.ir.faults import MISSING_INPUT
 from graphopt.ir.graph import Graph
@@ -27,8 +27,13 @@ def check_before(graph: Graph) -> list[Diagnostic]:
 
 def tolerate(scope: Scope, faults: Collection[Diagnostic]) -> None:
     """Keep the passes off malformed nodes."""
-    scope.malformed = frozenset(fault.node for fault in faults if fault.node in scope.graph and fault.node)
+    scope.malformed = frozenset(
+        fault.node for fault in faults if fault.node is not None and fault.node in scope.graph
+    )
     scope.frozen |= dict.fromkeys(scope.malformed, "it is malformed")
+    for fault in faults:
+        if fault.code == MISSING_OUTPUT.code:
+            scope.frozen |= dict.fromkeys(fault.related, "a node reads an output that it does not have")
 
 
 def frame_faults(graph: Graph) -> list[Diagnostic]:

@@ -116,7 +116,7 @@ class _Planner:
             self.release_waiters(node)
             return True
         ports = range(len(outputs)) if is_root else sorted(self.read_ports.get(name, ()))
-        known = {port: outputs[port] for port in ports if outputs[port].is_constant}
+        known = {port: outputs[port] for port in ports if self.found.known(TensorRef(name, port)).is_constant}
         complete = len(known) == len(ports)
         if (is_root and not complete) or (values := self.affordable(node, known, complete)) is None:
             return False

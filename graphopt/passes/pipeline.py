@@ -199,7 +199,7 @@ def _refuse_new_conflicts(scope: Scope, nodes_before: dict[str, Node]) -> None:
     original = Graph()
     for node in nodes_before.values():
         original.add(node)
-    malformed = {fault.node for fault in check_nodes(original) if fault.node}
+    malformed = {fault.node for fault in check_nodes(original) if fault.node is not None}
     if new := conflicts.keys() - infer(original, opaque=malformed).conflicts.keys():
         name = min(new)
         raise InvalidArgumentError(

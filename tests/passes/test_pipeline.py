@@ -34,6 +34,15 @@ def test_a_malformed_node_stops_the_rewrite_only_if_it_is_needed():
     assert ops(g.graph) == {"out": "Const"}
 
 
+@pytest.mark.parametrize(("name", "tensor"), [("bad", "neg:3"), ("", "i")])
+def test_any_malformed_reader_is_reported_as_such(name, tensor):
+    g = Sketch()
+    g.op("neg", "Neg", g.const("f", 1.0)), g.const("i", 1)
+    g.op(name, "Neg", tensor, T="float32")
+    with pytest.raises(graphopt.InvalidGraphError):
+        graphopt.fold(g.graph)
+
+
 def test_an_unknown_keyword_is_refused():
     with pytest.raises(TypeError, match="'output'"):
         graphopt.fold(Sketch().graph, output=["x"])
