@@ -1,0 +1,50 @@
+"""Time and peak memory of whole processes.
+
+A child's peak counts its parent's, so whatever calls `measure` must not import or load anything large.
+"""
+
+import compileall
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Usage(NamedTuple):
+    """What one process took and printed."""
+
+    seconds: float
+    megabytes: float
+    output: str = ""
+
+
+def measure(module, *arguments, exit_codes=(0,)):
+    """Run `python -m module`. Any other exit code ends the benchmark, since the time would mean nothing."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+        _, status, resources = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode not in exit_codes:
+            sys.exit(f"`{' '.join(command)}` exited with {process.returncode}:\n{errors.read()[-2000:]}")
+        return Usage(seconds, resources.ru_maxrss * _RSS_UNIT / 1e6, output.read(4096))
+
+
+def median(runs):
+    """The median time and the median peak of several runs."""
+    return Usage(*(statistics.median(run[field] for run in runs) for field in (0, 1)))
+
+
+def compile_graphopt():
+    """Write bytecode as an installer does, or graphopt alone might be compiled on every run."""
+    compileall.compile_dir(Path(__file__).parent.parent / "graphopt", quiet=1)

@@ -1,0 +1,148 @@
+"""Graphs of awkward shapes, at any size.
+
+python -m benchmarks.shapes SHAPE SIZE OUT.pb
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.sketch import BOOL, new_function, new_graph
+
+
+def chain(nodes):
+    """One path: a constant third, then live ops and Identities in turn."""
+    graph, g = new_graph()
+    x = g.number("start", 0.5)
+    for i in range(nodes // 3):
+        x = g.op(f"constant{i}", "Neg", x)
+    x = g.op("join", "AddV2", x, g.placeholder("x"))
+    for i in range(nodes // 3):
+        x = g.op(f"copy{i}", "Identity", g.op(f"live{i}", "Sin", x))
+    return graph
+
+
+def consumers(count):
+    """A foldable node, and an Identity of an input, that every output reads."""
+    graph, g = new_graph()
+    x = g.op("read", "Identity", g.placeholder("x"))
+    scale = g.op("scale", "Sqrt", g.number("two", 2))
+    for i in range(count):
+        g.op(f"out{i}", "Mul", x, scale)
+    return graph
+
+
+def inputs(count):
+    """One AddN of inputs, Identities and foldable nodes, and one NoOp that waits for them all."""
+    graph, g = new_graph()
+    two, terms = g.number("two", 2), []
+    for i in range(count // 4):
+        x = g.placeholder(f"x{i}")
+        terms += [x, g.op(f"copy{i}", "Identity", x), g.op(f"live{i}", "Sin", x), g.op(f"k{i}", "Neg", two)]
+    done = g.node("done", "NoOp", ["^" + name for name in terms])
+    g.op("sum", "AddN", *terms, "^" + done, N={"i": len(terms)})
+    return graph
+
+
+def _deciding_conds(count, start):
+    graph, g = new_graph()
+    x, half = start(g), g.number("half", 0.5)
+    for i in range(count):
+        x = g.cond(f"cond{i}/", x, g.op(f"cond{i}/test", "Less", x, half), "Square", "Cos")
+    g.op("out", "AddV2", x, g.placeholder("y"))
+    return graph
+
+
+def constant_conds(count):
+    """Conds whose result decides the next, starting from a constant: all of them fold."""
+    return _deciding_conds(count, lambda g: g.number("x", 0.25))
+
+
+def live_conds(count):
+    """Conds whose result decides the next, starting from an input: none folds."""
+    return _deciding_conds(count, lambda g: g.placeholder("x"))
+
+
+def nested_loops(depth):
+    """Each loop runs the next, once, in its body: `while x < 10: x = inner(x) + (2 + 18)`."""
+    graph, g = new_graph()
+    x = g.op("start", "Tanh", g.placeholder("x"))
+    for i in range(depth):
+        scope = f"loop{i}/"
+        enter = g.op(scope + "enter", "Enter", x, frame_name={"s": scope.encode()})
+        merge = g.op(scope + "merge", "Merge", enter, scope + "next", N={"i": 2})
+        test = g.op(scope + "test", "Less", merge, g.number(scope + "ten", 10, "^" + merge))
+        switch = g.op(scope + "switch", "Switch", merge, g.node(scope + "cond", "LoopCond", [test]))
+        x = g.op(scope + "body", "Identity", switch + ":1")
+    for i in reversed(range(depth)):
+        scope = f"loop{i}/"
+        terms = [g.number(f"{scope}k{value}", value, f"^{scope}body") for value in (2, 18)]
+        total = g.op(scope + "add", "AddV2", x, g.op(scope + "step", "AddV2", *terms))
+        g.op(scope + "next", "NextIteration", total)
+        x = g.op(scope + "exit", "Exit", scope + "switch")
+    return graph
+
+
+def control_chain(links):
+    """A constant chain in a branch. Each link adds a control input, and a live node reads each."""
+    graph, g = new_graph()
+    switch = g.op("switch", "Switch", g.placeholder("x"), g.placeholder("flag", BOOL))
+    x = pivot = g.op("on", "Identity", switch + ":1")
+    constant = g.number("start", 0.5, "^" + pivot)
+    for i in range(links):
+        side = g.op(f"side{i}", "AddV2", pivot, g.number(f"offset{i}", i, "^" + pivot))
+        constant = g.op(f"link{i}", "Identity" if i % 2 else "Neg", constant, "^" + side)
+        x = g.op(f"live{i}", "AddV2", x, constant)
+    g.op("out", "Merge", switch, x, N={"i": 2})
+    return graph
+
+
+def _add_function(graph, index, callee=None):
+    body = new_function(graph, f"f{index}", "out:z:0")
+    x = body.call("call", callee, "x") + ":output:0" if callee else "x"
+    shift = body.op("shift", "Sqrt", body.number("k", index) + ":output:0")
+    body.op("out", "AddV2", body.op("sin", "Sin", x) + ":y:0", shift + ":y:0")
+    return f"f{index}"
+
+
+def functions(count):
+    """Functions side by side, each called once."""
+    graph, g = new_graph()
+    x = g.placeholder("x")
+    for i in range(count):
+        x = g.call(f"call{i}", _add_function(graph, i), x)
+    return graph
+
+
+def nested_functions(count):
+    """Each function calls the one before."""
+    graph, g = new_graph()
+    callee = None
+    for i in range(count):
+        callee = _add_function(graph, i, callee)
+    g.call("out", callee, g.placeholder("x"))
+    return graph
+
+
+def synthetic(blocks):
+    """A chain of 19-node blocks: a constant subtree with a Split, then a Switch/Merge diamond."""
+    graph, g = new_graph()
+    rng = np.random.default_rng(0)
+    x = g.placeholder("x", shape=[4])
+    flags = [g.placeholder(f"flag{i}", BOOL) for i in range(8)]
+    for i in range(blocks):
+        scope = f"block{i}/"
+        a, b = (g.const(scope + name, rng.uniform(0.5, 1, 8).astype("float32")) for name in "ab")
+        product = g.op(scope + "product", "Mul", g.op(scope + "read", "Identity", a), b)
+        root = g.op(scope + "root", "Sqrt", g.op(scope + "sum", "AddV2", product, b))
+        split = g.op(scope + "split", "Split", g.const(scope + "axis", np.int32(0)), root, num_split={"i": 2})
+        scale, shift = g.op(scope + "scale", "Square", split), g.op(scope + "shift", "Neg", split + ":1")
+        y = g.op(scope + "add", "AddV2", g.op(scope + "mul", "Mul", x, scale), shift)
+        x = g.op(scope + "out", "Identity", g.cond(scope, y, flags[i % 8]))
+    return graph
+
+
+if __name__ == "__main__":
+    shape, size, target = sys.argv[1:]
+    Path(target).write_bytes(globals()[shape](int(size)).SerializeToString(deterministic=True))
