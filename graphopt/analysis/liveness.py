@@ -8,7 +8,7 @@ from typing import Literal
 
 from graphopt.analysis.conditions import Conditions
 from graphopt.analysis.frames import ROOT, Frames, back_edges, is_constant_enter
-from graphopt.analysis.predicates import FALSE, TRUE, UNKNOWN, Predicates, Variable
+from graphopt.analysis.predicates import FALSE, MAX_VARIABLES, TRUE, UNKNOWN, Predicates, Variable
 from graphopt.analysis.recurrences import Doubt, Loop, exits_last
 from graphopt.ir.control_flow import (
     CONTROL_FLOW,
@@ -199,7 +199,7 @@ class Liveness:
             loop = self.loops[self.frames.frame_of(name)]
             loop.onward = predicates.either(loop.onward, runs)
             if loop.frame in self.frames.irregular:  # else only the loop's Merges read it
-                self._edges[name] = self._opaque("came_round", name)
+                self._edges[name] = FALSE if runs == FALSE else self._opaque("came_round", name)
                 self.stalling.add(name)
 
     def _opaque(self, what: str, name: str) -> int:
@@ -215,7 +215,7 @@ class Liveness:
         count = len(node.output_dtypes or ())
         if runs == FALSE:
             return
-        if len(node.inputs) != 2 or not count:
+        if len(node.inputs) != 2 or not 0 < count <= MAX_VARIABLES:
             self._edges[node.name] = UNKNOWN
             return
         for port, chosen in enumerate(self._conditions.choices(node, count)):

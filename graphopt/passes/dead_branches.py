@@ -37,11 +37,10 @@ def _plan(scope: Scope) -> Iterator[Patch]:
         raise InvalidGraphError(
             replace(never_live(ref, causes), function=graph.function_name) for ref in dead_outputs
         )
-    _note_what_was_declined(scope, liveness)
-    if not liveness.has_dead_edges() and not _has_trivial_control_flow(liveness):
-        return
-    patch = _Removal(scope, liveness).plan()
+    has_work = liveness.has_dead_edges() or _has_trivial_control_flow(liveness)
+    patch = _Removal(scope, liveness).plan() if has_work else Patch()
     if not patch.removed and not patch.nodes:
+        _note_what_was_declined(scope, liveness)  # only now, since a removal may mend a loop
         return
     if gone := sorted(scope.inferred.intersection(patch.removed)):
         scope.note(f"Removed what can never run and nothing reads: {listed(gone)}.")

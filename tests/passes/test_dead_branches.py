@@ -188,6 +188,13 @@ def test_a_declined_loop_is_noted_and_the_rest_is_done():
     assert any("2 NextIteration inputs" in note for note in report.notes)
 
 
+def test_a_pinned_flag_mends_a_loop_with_two_back_edges():
+    graph = graphopt.load(ROOT / "tests" / "data" / "deadness" / "bad_two_next_iterations.pbtxt")
+    report = graphopt.fold(graph, pins={"p": True})
+    assert (find_frames(graph).diagnostics, report.notes) == ([], ())
+    assert graphopt.Session(graph).run("loop/exit:0") == 2
+
+
 def test_a_tensor_that_may_be_fed_keeps_its_readers():
     s = decided()
     s.op("out", "Merge", [s.op("fed", "Neg", "sw:0"), s.op("also_dead", "Tanh", "sw:0")])
