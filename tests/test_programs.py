@@ -79,13 +79,13 @@ def check_rewrite(tf, rewrite, program, runs):
     else:
         return
     assert all(graph[flag].op == "Const" for flag in pins if flag in graph)
-    assert not rewrite(graph.copy(), outputs=fetches).modified, "not a fixed point"
     check_nothing_is_left_to_decide(graph)
     with open_session(tf, oracle.to_tensorflow(graph)) as session:
         for feeds, results, _ in runs:
             needed = {name: value for name, value in feeds.items() if name.partition(":")[0] in graph}
             for name in fetches:
                 assert fetch(tf, session, name, needed) == results[name], (name, feeds)
+    assert not rewrite(graph.copy(), outputs=fetches).modified, "not a fixed point"
 
 
 def check_nothing_is_left_to_decide(graph):
