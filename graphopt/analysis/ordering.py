@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
+from graphopt.analysis.aliasing import IN_PLACE, mutable_values
 from graphopt.analysis.frames import back_edges
-from graphopt.ir import dtypes
 from graphopt.ir.control_flow import EXITS, MERGES
 from graphopt.ir.function import ARG, RETVAL, is_caller
 from graphopt.ir.graph import Graph
@@ -16,15 +16,16 @@ from graphopt.ops.effects import FILE_READERS, VARIABLES, has_side_effects
 _WINDOW = 1024  # how many effects back a node remembers
 _MAX_NEAREST = 8
 _WINDOW_MASK = (1 << _WINDOW) - 1
+_NOT_PURE = IN_PLACE | {"EnsureShape"}  # although their signatures say so
 _NONE: frozenset[int] = frozenset()
 
 
 def must_run(node: Node, graph: Graph) -> bool:
     """Whether waiting for this node is of use although nothing reads it. A call may hide anything."""
-    return has_side_effects(node) or node.op == "EnsureShape" or is_caller(node, graph)
+    return has_side_effects(node) or node.op in _NOT_PURE or is_caller(node, graph)
 
 
-def is_effect(node: Node, graph: Graph) -> bool:
+def _is_effect(node: Node, graph: Graph) -> bool:
     """Whether it matters when the node runs: it `must_run`, or it reads state."""
     if node.op in VARIABLES or node.op in (ARG, RETVAL):
         return False  # these only name state
@@ -37,8 +38,12 @@ class Ordering:
 
     def __init__(self, graph: Graph, fed: Collection[TensorRef]) -> None:
         self._graph, self._fed = graph, fed
-        self.effects = {node.name for node in graph if is_effect(node, graph)} | _reference_readers(graph)
-        self.affected = graph.descendants(self.effects)
+        self.effects = {node.name for node in graph if _is_effect(node, graph)}
+        if mutable := mutable_values(graph):  # reading a buffer that some op writes into is reading state
+            self.effects.update(
+                node.name for node in graph if any(ref.node in mutable for ref in node.inputs)
+            )
+        self.affected = graph.descendants(self.effects) if self.effects else set()
         """The effects, and all that depends on one."""
         self._count = 0
         self._nearest: dict[str, frozenset[int]] = {}  # waiting for these stands for waiting for the node
@@ -82,18 +87,3 @@ class Ordering:
             self._count += 1
             nearest, done = frozenset([self._count]), (done << 1 | 1) & _WINDOW_MASK
         self._nearest[name], self._done[name] = nearest, (done, self._count)
-
-
-def _reference_readers(graph: Graph) -> set[str]:
-    """All that is computed from a reference variable.
-
-    Reading one copies nothing, and many ops pass the buffer on, so any of them may see a later Assign.
-    """
-    pending = [node.name for node in graph if any(map(dtypes.is_ref, node.output_dtypes or ()))]
-    found: set[str] = set()
-    while pending:
-        for reader in graph.consumers(name := pending.pop()):
-            if reader.name not in found and any(ref.node == name for ref in reader.inputs):
-                found.add(reader.name)
-                pending.append(reader.name)
-    return found

@@ -44,6 +44,7 @@ class Graph:
         # A graph shares these with the bodies of its functions.
         self._rest = pb.GraphDef()  # every field but nodes and functions
         self._functions: dict[str, Function] = {}
+        self._removed_functions: set[str] = set()  # the log still goes by these names
         self._definitions = Definitions(self.signature)
         self._log: list[Change] = []
 
@@ -147,6 +148,10 @@ class Graph:
     def consumers(self, name: str) -> list[Node]:
         """The nodes with a data or control input from `name`, in an order that must not reach any output."""
         return [self._nodes[consumer] for consumer in self._topology.successors(name)]
+
+    def consumer_count(self, name: str) -> int:
+        """How many `consumers` the node has, in constant time."""
+        return len(self._topology.succ[name])
 
     def ancestors(self, roots: Iterable[str], fed: Collection[TensorRef] = ()) -> set[str]:
         """`roots` and all that they depend on. The walk does not follow an input that is `fed`."""
@@ -288,7 +293,7 @@ class Graph:
         from graphopt.ir.function import Function  # it builds Graphs
 
         stem = name = proto.signature.name
-        while name in self._functions or op_signature(name) is not None:
+        while name in self._functions or name in self._removed_functions or op_signature(name) is not None:
             self._name_suffixes[stem] = suffix = self._name_suffixes.get(stem, 0) + 1
             name = f"{stem}_{suffix}"
         proto.signature.name = name
@@ -299,6 +304,7 @@ class Graph:
     def remove_function(self, name: str, cause: str = "edit") -> None:
         """Remove a function from the library, with its gradient entry."""
         del self._functions[name]
+        self._removed_functions.add(name)
         self._log.append(Change(name, None, None, cause, name))
 
     def _replace(self, node: Node) -> None:
@@ -375,4 +381,5 @@ class Graph:
         body.function_name = function_name
         body._definitions = self._definitions
         body._rest, body._functions, body._log = self._rest, self._functions, self._log
+        body._removed_functions = self._removed_functions
         return body

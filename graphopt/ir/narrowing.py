@@ -10,16 +10,21 @@ from graphopt.schema import pb
 
 
 def narrowed(
-    function: Function, arguments: Sequence[int], results: Sequence[int], constants: Mapping[int, Node]
+    function: Function, arguments: Sequence[int], results: Sequence[int], stand_ins: Mapping[int, Node | int]
 ) -> pb.FunctionDef:
-    """The function with only these arguments and results, and a Const in place of some other arguments.
+    """The function with only these arguments and results.
 
-    The nodes that depend on any further argument go.
+    A stand-in for another argument is a Const, or an argument that stays. Nodes that depend on an
+    argument without one go.
     """
     body, names, proto = function.body, function.arguments, function.to_proto()
     assert body is not None
-    lost = body.descendants(set(names).difference(names[index] for index in (*arguments, *constants)))
-    spelling = {names[index]: f"{names[index]}:output:0" for index in constants}
+    lost = body.descendants(set(names).difference(names[index] for index in (*arguments, *stand_ins)))
+    constants = {names[index]: each for index, each in stand_ins.items() if isinstance(each, Node)}
+    spelling = {name: f"{name}:output:0" for name in constants}
+    for index, twin in stand_ins.items():
+        if isinstance(twin, int):
+            spelling |= {names[index]: names[twin], f"^{names[index]}": f"^{names[twin]}"}
 
     narrow = pb.FunctionDef()
     narrow.CopyFrom(proto)
@@ -37,8 +42,8 @@ def narrowed(
         narrow.ret[result.name] = spelling.get(proto.ret[result.name], proto.ret[result.name])
     if "_input_shapes" in proto.attr:
         narrow.attr["_input_shapes"].CopyFrom(selected_shapes(proto.attr["_input_shapes"], arguments))
-    for index, const in sorted(constants.items()):
-        inside = const.rewired(name=names[index], control_inputs=()).edited(without=["_class"])
+    for name, const in sorted(constants.items()):
+        inside = const.rewired(name=name, control_inputs=()).edited(without=["_class"])
         narrow.node_def.append(inside.to_proto())
     for node in proto.node_def:
         if node.name not in lost:

@@ -157,7 +157,7 @@ def _bypass_relays(scope: Scope) -> Patch:
         if node.name not in relays:
             continue
         sources = sorted({each for name in node.producers for each in bypassed.get(name, (name,))})
-        is_cheap = is_cheap_to_bypass(len(sources), len(graph.consumers(node.name)))
+        is_cheap = is_cheap_to_bypass(len(sources), readers.edges(node.name))
         if is_cheap and not crosses_devices(graph, node, sources):
             patch.forward_control(node.name, sources)
             patch.remove(node.name)

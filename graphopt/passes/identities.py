@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphopt.analysis.colocation import colocation_links
+from graphopt.analysis.colocation import colocation_links, colocation_targets
 from graphopt.analysis.interface import INPUT_OPS
 from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder, make_identity
@@ -156,18 +156,20 @@ def _hand_over_names(scope: Scope) -> Patch:
         for name in sorted(scope.roots - scope.frozen.keys())
         if name in graph and _is_copy(node := graph[name]) and not node.control_inputs
     ]
-    colocated = {target for _, target in colocation_links(graph)} if outputs else set()
+    if not outputs:
+        return patch
+    readers, colocated = Readers(graph), {target for _, target in colocation_links(graph)}
     for output in outputs:
         producer = graph[output.inputs[0].node]
         if (
             scope.is_removable(producer.name)
             and producer.name not in patch.removed
-            and producer.name not in colocated
+            and (producer.name not in colocated or producer.name in colocation_targets(output))
             and _is_nameless(producer)
             and _why_meaningful(scope, output, output.inputs[0]) is None
             and (not output.device or is_same_device(output.device, placement(graph, producer)))
             # With other readers it would no longer be found as an output by having none.
-            and (output.name not in scope.inferred or len(graph.consumers(producer.name)) == 1)
+            and (output.name not in scope.inferred or readers.edges(producer.name) == 1)
         ):
             patch.put(producer.rewired(name=output.name))
             patch.remove(producer.name)

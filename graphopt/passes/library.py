@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
-
-import networkx as nx
+from typing import TYPE_CHECKING
 
 from graphopt.ir.function import Function, called_functions
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IFS = frozenset({"If", "StatelessIf"})
@@ -100,6 +102,8 @@ class Library:
 
     @cached_property
     def _calls(self) -> nx.DiGraph[str]:
+        import networkx as nx
+
         functions = self._graph.functions
         calls: nx.DiGraph[str] = nx.DiGraph()
         for name in self.reachable():
@@ -121,11 +125,15 @@ class Library:
 
     @cached_property
     def _recursive(self) -> set[str]:
+        import networkx as nx
+
         cycles = (group for group in nx.strongly_connected_components(self._calls) if len(group) > 1)
         return set(nx.nodes_with_selfloops(self._calls)).union(*cycles)
 
     @cached_property
     def _callees_first(self) -> list[str]:
+        import networkx as nx
+
         acyclic = self._calls.subgraph(self._calls.nodes - self._recursive)
         return [*reversed(list(nx.topological_sort(acyclic)))]
 

@@ -8,12 +8,10 @@ from functools import cached_property
 from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder, make_identity
 from graphopt.ir.changes import Patch
-from graphopt.ir.control_flow import CONTROL_FLOW
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ops.effects import why_impure
 from graphopt.passes.base import Pass, Scope
 from graphopt.passes.flow import Flow
-from graphopt.passes.loops import Loop, Variable, existing_pivot, is_invariant, plain_loops
+from graphopt.passes.loops import Loop, Variable, existing_pivot, is_invariant, plain_loops, step_of
 from graphopt.passes.plumbing import Readers, when_well_formed
 from graphopt.passes.while_arguments import trim_while_loops
 
@@ -54,31 +52,12 @@ class _LoopTrimmer:
                 self.release(variable, switch)
 
     def definition(self, variable: Variable, switch: Node) -> Hashable:
-        """What two variables with the same values share, if one pure op updates each; else None."""
-        step = self.graph[variable.next.inputs[0].node]
-        if (
-            step.op in CONTROL_FLOW
-            or step.name in self.scope.frozen
-            or step.name in self.flow.ordering.effects
-        ):
+        """What two variables with the same values share; None if that cannot be told."""
+        enter, result = variable.enter, variable.next.inputs[0]
+        if result.node in self.scope.frozen or result.node in self.flow.ordering.effects:
             return None
-        if why_impure(step):
-            return None
-        own = TensorRef(switch.name, 1)
-        return (
-            (variable.enter.inputs, variable.enter.control_inputs, variable.merge.device),
-            (variable.next.inputs[0].port, variable.next.control_inputs),
-            (step.op, step.device, tuple((name, step.attr_bytes(name)) for name in step.attr_names)),
-            (
-                tuple(None if self.seen_through(ref) == own else ref for ref in step.inputs),
-                step.control_inputs,
-            ),
-        )
-
-    def seen_through(self, tensor: TensorRef) -> TensorRef:
-        node = self.graph[tensor.node]
-        is_copy = node.op == "Identity" and not node.control_inputs and node.name not in self.scope.frozen
-        return node.inputs[0] if is_copy else tensor
+        step = step_of(self.graph, result, TensorRef(switch.name, 1), self.scope.frozen)
+        return step and (step, enter.inputs, enter.control_inputs, variable.next.control_inputs)
 
     def merge(self, variable: Variable, into: Variable) -> None:
         assert variable.switch is not None and into.switch is not None

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from graphopt.analysis.frames import back_edges, is_constant_enter
 from graphopt.analysis.predicates import UNKNOWN
-from graphopt.ir.control_flow import MERGES
+from graphopt.ir.control_flow import CONTROL_FLOW, MERGES
+from graphopt.ir.function import is_caller
+from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
+from graphopt.ops.effects import why_impure
 from graphopt.passes.base import Scope
 from graphopt.passes.flow import Flow
 from graphopt.passes.plumbing import Readers
@@ -72,6 +75,20 @@ def is_invariant(variable: Variable) -> bool:
     if variable.switch is None or variable.next.control_inputs:
         return False
     return variable.next.inputs == (TensorRef(variable.switch.name, 1),)
+
+
+def step_of(graph: Graph, result: TensorRef, own: TensorRef, opaque: Collection[str] = ()) -> Hashable:
+    """How one pure op computes a variable's next value from its `own`; None if it takes more than that."""
+    step = graph[result.node]
+    if not step.inputs or step.op in CONTROL_FLOW or why_impure(step) or is_caller(step, graph):
+        return None
+    operands = []
+    for ref in step.inputs:
+        source = graph[ref.node]
+        is_copy = source.op == "Identity" and not source.control_inputs and ref.node not in opaque
+        operands.append(None if (source.inputs[0] if is_copy else ref) == own else ref)
+    attrs = tuple((name, step.attr_bytes(name)) for name in step.attr_names)
+    return step.op, result.port, step.device, attrs, tuple(operands), step.control_inputs
 
 
 def existing_pivot(loop: Loop, readers: Readers) -> str | None:

@@ -68,6 +68,11 @@ def is_cheap_to_bypass(edges_in: int, edges_out: int) -> bool:
     return edges_in <= 64 and edges_in * edges_out <= edges_in + edges_out + 32
 
 
+def is_cheap_to_copy(const: Node) -> bool:
+    """A shape or a scalar may be duplicated, a weight may not."""
+    return bool(const.attr("value").stored_bytes <= 256)
+
+
 class Readers:
     """Who reads and who awaits each node, in execution order. One sweep, however many inputs a node has."""
 
@@ -83,6 +88,10 @@ class Readers:
     def reading(self, name: str, port: int | None = None) -> list[Node]:
         """The nodes with a data input from the node, or from that port of it, once for each such input."""
         return [reader for reader, read in self._data.get(name, ()) if port is None or port == read]
+
+    def edges(self, name: str) -> int:
+        """How many data and control edges leave the node."""
+        return len(self._data.get(name, ())) + len(self._control.get(name, ()))
 
     def awaiting(self, name: str) -> list[Node]:
         """The nodes with a control input from the node."""

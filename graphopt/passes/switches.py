@@ -12,10 +12,9 @@ from graphopt.ir.node import Node, TensorRef
 from graphopt.passes.base import Pass, Scope
 from graphopt.passes.flow import Flow, Given
 from graphopt.passes.loops import Loop, existing_pivot, plain_loops
-from graphopt.passes.plumbing import Readers, crosses_devices, when_well_formed
+from graphopt.passes.plumbing import Readers, crosses_devices, is_cheap_to_copy, when_well_formed
 
 NAME = "switches"
-_MAX_COPIED_BYTES = 256  # a shape or a scalar may be duplicated, a weight may not
 
 
 def _plan(scope: Scope) -> Iterator[Patch]:
@@ -29,6 +28,7 @@ def _collapse_diamonds(scope: Scope) -> Patch:
     """A Merge of both sides of one tensor is that tensor."""
     graph, patch = scope.graph, Patch()
     merges = [node for node in graph if node.op == "Merge" and len(node.inputs) == 2]
+    read = {ref for node in graph for ref in node.inputs if ref.port} if merges else set()
     for merge in sorted(merges, key=lambda node: node.name):
         if merge.control_inputs or not scope.is_removable(merge.name):
             continue
@@ -38,7 +38,7 @@ def _collapse_diamonds(scope: Scope) -> Patch:
             [ref.port for ref in sides] == [0, 1]
             and all(_is_plain_switch(scope, node) for node in (first, second))
             and first.inputs == second.inputs
-            and not any(TensorRef(merge.name, 1) in node.inputs for node in graph.consumers(merge.name))
+            and TensorRef(merge.name, 1) not in read
         ):
             data, predicate = first.inputs
             chosen = graph.unique_name(f"{merge.name}/predicate", patch.nodes)
@@ -111,8 +111,8 @@ class _Constants:
         """Make the Enter a Const of the loop's condition or of its body, where all its readers are in one."""
         const, readers = self.graph[enter.inputs[0].node], self.readers
         users = [*readers.reading(enter.name), *readers.awaiting(enter.name)]
-        is_only_use = len(self.graph.consumers(const.name)) == 1 and self.scope.is_removable(const.name)
-        is_small = const.attr("value").stored_bytes <= _MAX_COPIED_BYTES
+        is_only_use = readers.edges(const.name) == 1 and self.scope.is_removable(const.name)
+        is_small = is_cheap_to_copy(const)
         if not (is_only_use or is_small or not readers.reading(enter.name)):
             return
         if all(user.name in loop.condition for user in users):

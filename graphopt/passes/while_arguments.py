@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 from graphopt.analysis.ordering import must_run
+from graphopt.ir import dtypes
 from graphopt.ir.attrs import FunctionRef
 from graphopt.ir.builder import NodeBuilder, make_identity
 from graphopt.ir.changes import Patch
@@ -15,11 +16,15 @@ from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.effects import why_impure
 from graphopt.passes.base import Scope
 from graphopt.passes.inlinable import is_well_formed
+from graphopt.passes.loops import step_of
+from graphopt.passes.plumbing import is_cheap_to_copy
 
 _WHILES = ("While", "StatelessWhile")
 _PER_VARIABLE_ATTRS = ("T", "output_shapes", "_output_shapes")
 _POSITION_ATTRS = ("_num_original_outputs", "_read_only_resource_inputs")  # hints, which may be left out
-_MAX_COPIED_BYTES = 256  # a shape or a scalar may be duplicated, a weight may not
+
+_StandIns = dict[int, Node | int]
+"""For the position of a variable that goes, its Const or the position of its twin."""
 
 
 def trim_while_loops(scope: Scope, cause: str) -> Iterator[Patch]:
@@ -33,16 +38,17 @@ def trim_while_loops(scope: Scope, cause: str) -> Iterator[Patch]:
         cond, body = _own_function(scope, loop, "cond"), _own_function(scope, loop, "body")
         if cond is None or body is None or len(body.results) != len(loop.inputs):
             continue
-        constants = _constants_to_carry(scope, loop, cond, body)
-        needed = _needed_variables(graph, loop, cond, body, constants)
+        stand_ins = _constants_to_carry(scope, loop, cond, body) or _twins(graph, loop, body)
+        needed = _needed_variables(graph, loop, cond, body, stand_ins)
         if 0 < len(needed) < len(loop.inputs):
-            functions = {
-                "cond": graph.add_function(
-                    narrowed(cond, needed, [*range(len(cond.results))], constants), cause
-                ),
-                "body": graph.add_function(narrowed(body, needed, needed, constants), cause),
+            # A twin that is not needed has no stand-in either.
+            stand_ins = {i: each for i, each in stand_ins.items() if isinstance(each, Node) or each in needed}
+            narrow = {
+                "cond": narrowed(cond, needed, range(len(cond.results)), stand_ins),
+                "body": narrowed(body, needed, needed, stand_ins),
             }
-            yield _replace(graph, loop, functions, needed, constants)
+            functions = {attr: graph.add_function(proto, cause) for attr, proto in narrow.items()}
+            yield _replace(graph, loop, functions, needed, stand_ins)
 
 
 def _own_function(scope: Scope, loop: Node, attr: str) -> Function | None:
@@ -60,8 +66,8 @@ def _body(function: Function) -> Graph:
     return function.body
 
 
-def _constants_to_carry(scope: Scope, loop: Node, cond: Function, body: Function) -> dict[int, Node]:
-    """The Const behind each variable that never changes, where some node inside then folds."""
+def _constants_to_carry(scope: Scope, loop: Node, cond: Function, body: Function) -> _StandIns:
+    """The Const behind each variable that never changes, if it is small or some node inside then folds."""
     graph, inside = scope.graph, _body(body)
     candidates = {}
     for index, (ref, argument, result) in enumerate(
@@ -74,7 +80,7 @@ def _constants_to_carry(scope: Scope, loop: Node, cond: Function, body: Function
             and inside[result].inputs[0].node == argument
         ):
             candidates[index] = source
-    carried = {}
+    carried: _StandIns = {}
     arguments = {function: function.arguments for function in (cond, body)}
     constant = {function: {names[i] for i in candidates} for function, names in arguments.items()}
     for index, const in candidates.items():
@@ -84,13 +90,28 @@ def _constants_to_carry(scope: Scope, loop: Node, cond: Function, body: Function
             for reader in _body(function).consumers(names[index])
             if reader.op != RETVAL
         ]
-        is_moved = len({function for function, _ in uses}) == 1 and len(graph.consumers(const.name)) == 1
-        is_affordable = const.attr("value").stored_bytes <= _MAX_COPIED_BYTES or (
-            is_moved and scope.is_removable(const.name)
-        )
-        if is_affordable and any(_would_fold(_body(f), reader, constant[f]) for f, reader in uses):
+        if is_cheap_to_copy(const) or (
+            len({function for function, _ in uses}) == 1
+            and graph.consumer_count(const.name) == 1
+            and scope.is_removable(const.name)
+            and any(_would_fold(_body(f), reader, constant[f]) for f, reader in uses)
+        ):
             carried[index] = const
     return carried
+
+
+def _twins(graph: Graph, loop: Node, body: Function) -> _StandIns:
+    """For each variable that starts and goes on just as an earlier one does, that one."""
+    inside, firsts = _body(body), dict[Hashable, int]()
+    twins: _StandIns = {}
+    for index, (ref, argument, result) in enumerate(
+        zip(loop.inputs, body.arguments, body.results, strict=True)
+    ):
+        step = step_of(inside, inside[result].inputs[0], TensorRef(argument))
+        is_value = not dtypes.is_ref(graph.dtype(ref) or 0)
+        if step and is_value and (first := firsts.setdefault((ref, step), index)) != index:
+            twins[index] = first
+    return twins
 
 
 def _would_fold(body: Graph, node: Node, constant: set[str]) -> bool:
@@ -100,7 +121,7 @@ def _would_fold(body: Graph, node: Node, constant: set[str]) -> bool:
 
 
 def _needed_variables(
-    graph: Graph, loop: Node, cond: Function, body: Function, constants: Mapping[int, Node]
+    graph: Graph, loop: Node, cond: Function, body: Function, stand_ins: _StandIns
 ) -> list[int]:
     """Those that are read after the loop, that the condition or an effect needs, or that feed such a one."""
     arguments, results, inside = body.arguments, body.results, _body(body)
@@ -117,8 +138,13 @@ def _needed_variables(
     while pending:
         if (name := pending.pop()) not in seen:
             seen.add(name)
-            pending += [results[position[name]]] if name in position else inside[name].producers
-    return [index for index, name in enumerate(arguments) if name in seen and index not in constants]
+            if name not in position:
+                pending += inside[name].producers
+            elif isinstance(twin := stand_ins.get(position[name]), int):
+                pending.append(arguments[twin])
+            else:
+                pending.append(results[position[name]])
+    return [index for index, name in enumerate(arguments) if name in seen and index not in stand_ins]
 
 
 def _effects(function: Function) -> list[str]:
@@ -130,7 +156,7 @@ def _effects(function: Function) -> list[str]:
 
 
 def _replace(
-    graph: Graph, loop: Node, functions: Mapping[str, str], needed: list[int], constants: Mapping[int, Node]
+    graph: Graph, loop: Node, functions: Mapping[str, str], needed: list[int], stand_ins: _StandIns
 ) -> Patch:
     patch, ports = Patch(), {old: new for new, old in enumerate(needed)}
     builder = NodeBuilder(loop.name, loop.op).device(loop.device).control_input(*loop.control_inputs)
@@ -152,7 +178,9 @@ def _replace(
         arrival = graph.unique_name(f"{loop.name}/input_{index}", patch.nodes)
         patch.put(make_identity(arrival, ref, dtype))
         builder.control_input(arrival)
-        if index in constants:
+        if isinstance(twin := stand_ins.get(index), int):
+            moved[TensorRef(loop.name, index)] = TensorRef(loop.name, ports[twin])
+        elif twin is not None:
             output = graph.unique_name(f"{loop.name}/output_{index}", patch.nodes)
             patch.put(make_identity(output, ref, dtype, [loop.name]))
             moved[TensorRef(loop.name, index)] = TensorRef(output)
