@@ -68,3 +68,20 @@ pictures: $(VENV)/.base ## Redraw docs/images/ (needs Graphviz)
 	cd build/pictures && $(abspath $(BIN))/python -m graphopt fold before.pb after.pb --set is_training=false
 	cd build/pictures && $(abspath $(BIN))/python -m graphopt draw after.pb --against before.pb \
 		--around conv1 --radius 1 --max-boxes 16 -o ../../docs/images/before-after.svg
+
+.PHONY: fuzz
+fuzz: $(VENV)/.base ## Try 100,000 damaged and mutated inputs (Linux)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+.PHONY: test-oldest
+OLDEST ?= build/oldest
+test-oldest: ## Run test-fast on the oldest dependencies that pyproject.toml admits
+	test -x $(OLDEST)/bin/pip || $(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python scripts/oldest_versions.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check -c $(OLDEST)/constraints.txt --editable '.[test]'
+	$(OLDEST)/bin/python -m pytest -n 2 --dist loadfile -m "not tensorflow" $(ARGS)
+
+.PHONY: bench-verify
+bench-verify: $(VENV)/.oracle ## Time `verify` in numpy and in TensorFlow: make bench-verify ARGS=resnet50.pb
+	$(BIN)/python -m benchmarks.verify_speed $(ARGS)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphopt.analysis.limits import Limits
+from graphopt.analysis.limits import Limits, Work
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
@@ -18,15 +18,16 @@ from graphopt.ops.registry import KernelError, Op, Unsupported
 WORK_LIMIT_REACHED = "the limit on total folding work was reached"
 _QUANTIZED = "it marks or expands quantised values (see --fold-quantized)"
 _MIN_WEIGHT_ELEMENTS = 1024
+_STRING_SLOWDOWN = 16  # numpy leaves strings to Python, one at a time
+_FREE_STEPS = 1024  # less than it takes to visit a node, so shapes and flags fold even past the limits
 
 
 class Evaluator:
     """Runs kernels within the limits, which it checks before anything is allocated."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, work: Work | None = None) -> None:
+        self._limits, self._work = limits, work or Work()
         self._bytes_left = limits.max_total_bytes
-        self._steps_left = limits.max_total_steps
 
     def evaluate(
         self, node: Node, op: Op, inputs: Sequence[Known], outputs: Sequence[Known]
@@ -37,20 +38,19 @@ class Evaluator:
         if op.kernel is None:
             return f"graphopt has no kernel for {node.op}"
         input_dtypes, output_dtypes = node.input_dtypes or (), node.output_dtypes or ()
-        sizes = [dense_bytes(known, dtype) or 0 for known, dtype in zip(inputs, input_dtypes, strict=True)]
-        limit = self._limits.max_constant_bytes
+        sizes = list(map(dense_bytes, inputs, input_dtypes))
+        input_size, limit = sum(filter(None, sizes)), self._limits.max_constant_bytes
         # A varint can be an eighth of its element, so only a larger ratio shows that values are left out.
-        if any(
-            size > limit and size > 8 * known.held_bytes for known, size in zip(inputs, sizes, strict=True)
+        if input_size > limit and any(
+            size and size > limit and size > 8 * known.held_bytes
+            for known, size in zip(inputs, sizes, strict=True)
         ):
             return "an input is a repeated value that would expand past --max-constant-bytes"
-        output_sizes = [
-            dense_bytes(known, dtype) for known, dtype in zip(outputs, output_dtypes, strict=True)
-        ]
+        output_sizes = list(map(dense_bytes, outputs, output_dtypes))
         if None in output_sizes and not op.bounded:
             return "the size of its result cannot be told in advance"
-        input_size, output_size = sum(sizes), sum(filter(None, output_sizes))
-        if output_size > self._bytes_left or input_size > self._steps_left:
+        output_size = sum(filter(None, output_sizes))
+        if not self._can_afford(input_size + output_size, output_size):
             return self.why_too_large(output_size, input_size) or WORK_LIMIT_REACHED
         arrays = [value for known in inputs if (value := known.value) is not None]
         if len(arrays) < len(inputs):
@@ -63,9 +63,11 @@ class Evaluator:
             return reason
         try:
             steps = input_size + output_size + (op.work(node, *arrays) if op.work else 0)
-            if steps > self._steps_left or output_size > self._bytes_left:
+            if dtypes.STRING in input_dtypes or dtypes.STRING in output_dtypes:
+                steps *= _STRING_SLOWDOWN
+            if not self._can_afford(steps, output_size):
                 return WORK_LIMIT_REACHED
-            self._steps_left -= steps
+            self._work.steps += steps
             results = run_kernel(node, arrays, reproducible=True)
         except KernelError as error:
             return f"TensorFlow would fail here: {error}"
@@ -73,7 +75,11 @@ class Evaluator:
             return str(error)
         self._bytes_left -= output_size or sum(result.nbytes for result in results)
         keeps_bits = op.moves is not None or node.op == "Bitcast"
-        return [Known.of(result if keeps_bits else _with_canonical_nans(result)) for result in results]
+        return list(map(Known.of, results if keeps_bits else map(_with_canonical_nans, results)))
+
+    def _can_afford(self, steps: int, output_size: int) -> bool:
+        steps_left = self._limits.max_total_steps - self._work.steps
+        return steps <= _FREE_STEPS or (steps <= steps_left and output_size <= self._bytes_left)
 
     def why_too_large(self, output_size: int, input_size: int) -> str | None:
         """The reason not to compute a result of this size, if there is one."""
@@ -106,7 +112,7 @@ def _is_quantization(node: Node, inputs: Sequence[Known]) -> bool:
 def _with_canonical_nans(array: Array) -> Array:
     """CPUs disagree on the sign and payload of the NaNs that they produce."""
     kind = array.dtype.kind
-    if kind in "biuO" or not (nans := array != array).any():
+    if kind in "biuO" or not np.count_nonzero(nans := array != array):
         return array
     array = array.copy()
     if kind == "c":

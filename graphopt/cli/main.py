@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import gc
 import importlib
-from typing import Any
+import signal
+import sys
+from typing import Any, NoReturn
 
 import click
 
-from graphopt.errors import GraphoptError, did_you_mean
+from graphopt.cli.streams import harden_streams
+from graphopt.errors import GraphoptError, InternalError, did_you_mean
 
 _COMMANDS = (
     "fold",
@@ -72,4 +75,31 @@ def cli() -> None:
 def main() -> None:
     """The entry point of the installed program."""
     gc.disable()  # a run builds millions of long-lived objects and next to no cycles
-    cli(prog_name="graphopt")
+    harden_streams()
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(number := getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(number, _unwind)
+    try:
+        cli(prog_name="graphopt")
+    except Exception as error:  # noqa: BLE001 - Python would exit with 1, which here means findings
+        _complain(str(error if isinstance(error, GraphoptError) else _as_internal(error)))
+        sys.exit(_COULD_NOT_RUN)
+    finally:
+        gc.freeze()  # or Python's exit would free the graph object by object
+
+
+def _unwind(signal_number: int, _frame: object) -> NoReturn:
+    """End through the `finally` blocks, which remove half-written folders."""
+    sys.exit(128 + signal_number)
+
+
+def _as_internal(error: Exception) -> InternalError:
+    import traceback
+
+    if sys.flags.dev_mode:
+        traceback.print_exception(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return InternalError(
+        f"{type(error).__name__} at {frame.filename}:{frame.lineno}: {error}\n"
+        "Run it again with PYTHONDEVMODE=1 for the details."
+    )

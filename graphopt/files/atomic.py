@@ -99,8 +99,6 @@ def explained(path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn the system's errors into a WriteError about `path`."""
     try:
         yield
-    except BrokenPipeError:
-        raise
     except OSError as error:
         cause = error.strerror or str(error)
         culprit = str(error.filename or path)

@@ -140,4 +140,5 @@ def _is_plausible(message: Root) -> bool:
         )
     names = [node.name + node.op for node in message.node]
     names += [function.signature.name for function in message.library.function]
-    return all(name and name.isprintable() for name in names) and bool(names or message.HasField("versions"))
+    readable = sum(bool(name) and name.isprintable() for name in names)
+    return 2 * readable >= len(names) and bool(names or message.HasField("versions"))

@@ -11,6 +11,7 @@ from graphopt.files.container import MetaGraph, Siblings
 from graphopt.files.decoding import decode
 from graphopt.files.errors import NotAGraphError, ReadError
 from graphopt.files.forms import Origin, Root, model_file
+from graphopt.ir.definition import TooManyTensorsError
 from graphopt.ir.graph import Graph
 from graphopt.schema import pb
 
@@ -77,7 +78,7 @@ def _choose(path: str | os.PathLike[str], root: Root, tags: str | Collection[str
 
 def _graph(root: Root, position: int, origin: Origin) -> Graph:
     if isinstance(root, pb.GraphDef):
-        graph = Graph.from_proto(root)
+        graph = _from_proto(root, origin)
     else:
         if isinstance(root, pb.MetaGraphDef):
             meta_graph, siblings = root, None
@@ -85,9 +86,16 @@ def _graph(root: Root, position: int, origin: Origin) -> Graph:
             meta_graph, siblings = root.meta_graphs[position], Siblings(root, position)
             if len(root.meta_graphs) > 1:  # it stays whole, for when another one is saved
                 meta_graph = copy.deepcopy(meta_graph)
-        graph = Graph.from_proto(meta_graph.graph_def)
+        graph = _from_proto(meta_graph.graph_def, origin)
         meta_graph.ClearField("graph_def")
         container = MetaGraph(meta_graph, origin.path, siblings)
         graph.container = replace(container, broken_on_arrival=frozenset(container.dangling(graph)))
     graph.origin = origin
     return graph
+
+
+def _from_proto(proto: pb.GraphDef, origin: Origin) -> Graph:
+    try:
+        return Graph.from_proto(proto)
+    except TooManyTensorsError as error:
+        raise ReadError(origin.path, str(error)) from None

@@ -9,11 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature
 
 MAX_LIST_LENGTH = 1 << 21  # tensors in one list argument; a larger `N` is damage, not a model
+_LONG_LIST = 1 << 10
+_MAX_IN_LONG_LISTS = 1 << 22  # of a whole file, since a few bytes of `N` claim megabytes of memory
+
+
+class TooManyTensorsError(GraphoptError):
+    """The lists that a graph's nodes declare are too long in all."""
 
 
 class Definition:
@@ -61,7 +68,8 @@ class Definitions:
 
     def __init__(self, signature: Callable[[str], Signature | None]) -> None:
         self._signature = signature
-        self._seen: dict[tuple[str, bytes], Definition] = {}
+        self._seen: dict[tuple[str, bytes], tuple[Definition, int]] = {}
+        self._in_long_lists = 0
 
     def take(self, proto: pb.NodeDef) -> Definition:
         """The definition of `proto`, which loses its name, op and inputs."""
@@ -72,6 +80,22 @@ class Definitions:
         if op == "Const":  # comparing would copy the weights
             return Definition(op, proto, self._signature(op))
         key = op, proto.SerializeToString(deterministic=True)
-        if (definition := self._seen.get(key)) is None:
-            definition = self._seen[key] = Definition(op, proto, self._signature(op))
+        if (seen := self._seen.get(key)) is None:
+            definition = Definition(op, proto, self._signature(op))
+            seen = self._seen[key] = definition, _in_long_lists(definition)
+        definition, count = seen
+        if count:
+            self._in_long_lists += count
+            if self._in_long_lists > _MAX_IN_LONG_LISTS:
+                raise TooManyTensorsError(
+                    f"declares more than {_MAX_IN_LONG_LISTS:,} tensors in long lists, graphopt's limit; "
+                    f"check the attrs that give the lengths, as of its {op} nodes"
+                )
         return definition
+
+
+def _in_long_lists(definition: Definition) -> int:
+    if (signature := definition.signature) is None:
+        return 0
+    attrs = [definition.raw_attr(each.number_attr) for each in (*signature.inputs, *signature.outputs)]
+    return sum(attr.i for attr in attrs if attr is not None and _LONG_LIST < attr.i <= MAX_LIST_LENGTH)

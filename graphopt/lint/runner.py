@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
@@ -77,11 +78,9 @@ def _run_all(tasks: list[_Task], jobs: int | None) -> list[list[FileResult]]:
     if min(jobs, len(tasks)) <= 1:
         return [_run(task) for task in tasks]
     from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import active_children
 
-    # Ctrl-C reaches the workers too, and they should end without a traceback each.
-    pool = ProcessPoolExecutor(
-        min(jobs, len(tasks)), initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL)
-    )
+    pool = ProcessPoolExecutor(min(jobs, len(tasks)), initializer=_start_worker)
     outcomes = []
     try:
         for task, future in [(task, pool.submit(_run, task)) for task in tasks]:
@@ -90,9 +89,27 @@ def _run_all(tasks: list[_Task], jobs: int | None) -> list[list[FileResult]]:
             except BrokenExecutor:
                 cause = "was not checked because a worker was killed, perhaps for memory; try --jobs 1"
                 outcomes.append([FileResult(task.path, error=cause)])
+    except BaseException:
+        for worker in active_children():  # or shutting down would wait for their files
+            worker.kill()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
     return outcomes
+
+
+def _start_worker() -> None:
+    """A worker ends without a traceback on a signal, and does not outlive a parent that was killed."""
+    from multiprocessing import parent_process
+
+    def follow_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    threading.Thread(target=follow_parent, daemon=True).start()
 
 
 def _run(task: _Task) -> list[FileResult]:

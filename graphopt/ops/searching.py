@@ -65,7 +65,11 @@ def _unique_shape(node: Node, x: Known) -> list[Shape]:
     return shapes[:2] if node.op == "Unique" else shapes
 
 
-@kernel("Unique", "UniqueWithCounts", bounded=True)
+def _hashing_work(node: Node, *arrays: Array) -> int:
+    return 200 * sum(array.size for array in arrays)
+
+
+@kernel("Unique", "UniqueWithCounts", bounded=True, work=_hashing_work)
 def _unique(call: Call, x: Array) -> list[Array]:
     count = len(validate(call, x))
     numbers: dict[object, int] = {}
@@ -81,7 +85,7 @@ def _list_diff_shape(node: Node, x: Known, y: Known) -> list[Shape]:
     return [(None,), (None,)]
 
 
-@kernel("ListDiff", bounded=True)
+@kernel("ListDiff", bounded=True, work=_hashing_work)
 def _list_diff(call: Call, x: Array, y: Array) -> list[Array]:
     validate(call, x, y)
     removed = set(_keys(call, y))

@@ -221,23 +221,33 @@ shape_rule("RegexFullMatch", "StaticRegexReplace", "RegexReplace", "StringToHash
 shape_rule("StringToHashBucket", "StringToHashBucketStrong", "DecodeBase64")(same_shape)
 
 
+def _match_steps(x: Array, pattern: bytes) -> int:
+    repeats = sum(map(pattern[:_MAX_PATTERN_LENGTH].count, b"*+?"))
+    return sum((len(text) + 1) ** repeats for text in x.flat)
+
+
+def _match_work(node: Node, x: Array, *pattern: Array) -> int:
+    given = scalar_of(pattern[0], "the pattern") if pattern else _bytes_attr(node, "pattern")
+    steps = _match_steps(x, given)
+    return steps if steps <= _MAX_MATCH_STEPS else 0  # the kernel declines at once
+
+
 def _full_match(x: Array, pattern: bytes) -> Array:
     if len(pattern) > _MAX_PATTERN_LENGTH or not re.fullmatch(_PLAIN_PATTERN.encode(), pattern):
         raise Unsupported("graphopt evaluates only the simplest regular expressions")
     _require_ascii(x)
-    repeats = sum(map(pattern.count, b"*+?"))
-    if sum((len(text) + 1) ** repeats for text in x.flat) > _MAX_MATCH_STEPS:
+    if _match_steps(x, pattern) > _MAX_MATCH_STEPS:
         raise Unsupported("matching could take too long")
     matcher = re.compile(pattern)
     return _each(lambda text: matcher.fullmatch(text) is not None, x, dtype=bool)
 
 
-@elementwise("StaticRegexFullMatch")
+@elementwise("StaticRegexFullMatch", work=_match_work)
 def _static_regex_full_match(call: Call, x: Array) -> Array:
     return _full_match(x, _bytes_attr(call.node, "pattern"))
 
 
-@kernel("RegexFullMatch")
+@kernel("RegexFullMatch", work=_match_work)
 def _regex_full_match(call: Call, x: Array, pattern: Array) -> Array:
     return _full_match(x, scalar_of(pattern, "the pattern"))
 
