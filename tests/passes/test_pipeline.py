@@ -38,7 +38,7 @@ def test_a_malformed_node_stops_the_rewrite_only_if_it_is_needed():
 def test_any_malformed_reader_is_reported_as_such(name, tensor):
     g = Sketch()
     g.op("neg", "Neg", g.const("f", 1.0)), g.const("i", 1)
-    g.op(name, "Neg", tensor, T="float32")
+    graphopt.NodeBuilder(name, "Neg").input(tensor).attr("T", "float32").add_to(g.graph)
     with pytest.raises(graphopt.InvalidGraphError):
         graphopt.fold(g.graph)
 
