@@ -24,10 +24,11 @@ INVALID_FRAME = Rule(
     "D013",
     "invalid-frame",
     "error",
-    "A loop has no name, no way in, two parents or two conditions.",
+    "A loop has no name, two parents, two conditions, or a variable that cannot start.",
     "The `frame_name` of its Enters identifies a loop. TensorFlow refuses to run one whose name is empty, "
-    "that is entered from two different frames, that has two LoopCond nodes, or that has a Merge with "
-    "nothing but back edges. Two loops come to share a name when a graph is copied into itself.",
+    "that is entered from two different frames, that has two LoopCond nodes, or whose Merge has other "
+    "than one initial value or waits for a NextIteration by a control input. "
+    "Two loops come to share a name when a graph is copied into itself.",
 )
 SEVERAL_BACK_EDGES = Rule(
     "D014",

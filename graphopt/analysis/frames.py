@@ -110,9 +110,8 @@ class _FrameFinder:
         for node in order:
             if node.op in MERGES:
                 self._check_back_edges(node)
-            sources = node.control_inputs if node.op in MERGES else node.producers
-            if not odd_readers.keys().isdisjoint(sources):
-                for name in odd_readers.keys() & sources:
+            elif not odd_readers.keys().isdisjoint(node.producers):
+                for name in odd_readers.keys() & node.producers:
                     odd_readers[name].append(node.name)
         for name, readers in odd_readers.items():
             self._check_next_iteration(self.graph[name], readers)
@@ -223,12 +222,24 @@ class _FrameFinder:
     def _check_back_edges(self, merge: Node) -> None:
         sources = [ref.node for ref in back_edges(merge, self.graph) if ref not in self.fed]
         frame = self.arrives_in.get(merge.name)
-        if sources and len(sources) == len(merge.inputs):
+        nodes, entries = self.graph.nodes, len(merge.inputs) - len(sources)
+        awaited = [
+            name for name in merge.control_inputs if name in nodes and nodes[name].op in NEXT_ITERATIONS
+        ]
+        if sources and entries != 1:
             finding = rules.INVALID_FRAME.at(
                 merge.name,
-                "has only NextIteration inputs, so its loop cannot start",
-                related=sources,
-                remedy="Give it the variable's initial value, through an Enter.",
+                f"is a loop variable with {entries} inputs besides its NextIteration, not 1",
+                related=[ref.node for ref in merge.inputs],
+                remedy="Give it exactly one initial value, through an Enter.",
+            )
+            self.frames.refusals.append(finding)
+        elif awaited:
+            finding = rules.INVALID_FRAME.at(
+                merge.name,
+                f"has a control input from the NextIteration '{awaited[0]}', so it can never start",
+                related=awaited,
+                remedy="Remove that control input.",
             )
             self.frames.refusals.append(finding)
         elif frame is not None:
@@ -249,7 +260,7 @@ class _FrameFinder:
         if frame == ROOT:
             message, remedy = "is a NextIteration outside any loop", "Pass the loop's inputs through Enters."
         elif frame is not None and readers:
-            message = f"is a NextIteration that '{readers[0]}' reads other than as a Merge's data input"
+            message = f"is a NextIteration that '{readers[0]}' reads, though it is no Merge"
             remedy = "Read the Merge of the loop variable instead."
         else:
             return

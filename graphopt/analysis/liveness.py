@@ -236,8 +236,7 @@ class Liveness:
             stalling.add(name)
         if back:
             runs = self._loop_variable(name, runs, is_declined=len(back) > 1)
-        waits = [control for control in node.control_inputs if control in nodes]
-        if any(control in stalling or nodes[control].op in NEXT_ITERATIONS for control in waits):
+        if not stalling.isdisjoint(node.control_inputs):
             stalling.add(name)
             runs = predicates.both(runs, self._opaque("fires", name))
         return runs

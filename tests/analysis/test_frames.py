@@ -53,12 +53,16 @@ def test_every_fault_is_found_in_one_run():
     s.op("second", "LoopCond", "loop/less")
     s.op("twice", "Enter", "loop/pivot", frame_name="loop")
     s.op("shut", "Merge", ["loop/value_next"])
+    s.op("crowded", "Merge", ["loop/value_in", "loop/value_in", "loop/value_next"])
+    s.op("waits", "Merge", ["loop/value"], after=["loop/value_next"])
     assert sorted(found(find_frames(s.graph).refusals)) == [
         ("D012", "stray"),
+        ("D013", "crowded"),
         ("D013", "nameless"),
         ("D013", "second"),
         ("D013", "shut"),
         ("D013", "twice"),
+        ("D013", "waits"),
     ]
 
 
