@@ -10,7 +10,7 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
-from graphopt.ops.checked import checked_shape
+from graphopt.ops.array_checks import validate
 from graphopt.ops.common import (
     broadcast_shapes,
     flush_unless_hurried,
@@ -108,7 +108,7 @@ def _probabilities(logits: Array) -> Array:
 
 @kernel("Softmax", "LogSoftmax")
 def _softmax(call: Call, logits: Array) -> Array:
-    checked_shape(_softmax_shape, call, logits)
+    validate(call, logits)
     return transcendental(call, _probabilities if call.node.op == "Softmax" else _log_softmax, logits)
 
 
@@ -120,7 +120,7 @@ def _cross_entropy_shape(node: Node, logits: Known, labels: Known) -> list[Shape
 
 @kernel("SoftmaxCrossEntropyWithLogits")
 def _cross_entropy(call: Call, logits: Array, labels: Array) -> list[Array]:
-    logits = np.broadcast_to(logits, checked_shape(_cross_entropy_shape, call, logits, labels, output=1))
+    logits = np.broadcast_to(logits, validate(call, logits, labels)[1])
     return [
         transcendental(call, lambda x, weights: (weights * -_log_softmax(x)).sum(axis=1), logits, labels),
         transcendental(call, lambda x, weights: _probabilities(x) - weights, logits, labels),
@@ -136,7 +136,7 @@ def _sparse_cross_entropy_shape(node: Node, logits: Known, labels: Known) -> lis
 
 @kernel("SparseSoftmaxCrossEntropyWithLogits")
 def _sparse_cross_entropy(call: Call, logits: Array, labels: Array) -> list[Array]:
-    rows, classes = checked_shape(_sparse_cross_entropy_shape, call, logits, labels, output=1)
+    rows, classes = validate(call, logits, labels)[1]
     if not classes or ((labels < 0) | (labels >= classes)).any():
         raise KernelError(f"a label is outside [0, {classes})")
     return [

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
-from graphopt.ops.checked import checked_shape
+from graphopt.ops.array_checks import output_shape
 from graphopt.ops.common import with_rank
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
@@ -33,7 +33,7 @@ def _spectrogram_shape(node: Node, audio: Known) -> Shape:
 
 @kernel("AudioSpectrogram")
 def _spectrogram(call: Call, audio: Array) -> Array:
-    shape = checked_shape(_spectrogram_shape, call, audio)
+    shape = output_shape(call, audio)
     if call.reproducible or not all(shape):
         raise Unsupported("a spectrogram is computed only in a Session, and only if it is not empty")
     window = call.node.attr("window_size")
@@ -57,7 +57,7 @@ def _mel(hertz: Array | float) -> Array:
 
 @kernel("Mfcc")
 def _cepstrum(call: Call, spectrogram: Array, rate: Array) -> Array:
-    count, bins = checked_shape(_cepstrum_shape, call, spectrogram, rate)[2], spectrogram.shape[2]
+    count, bins = output_shape(call, spectrogram, rate)[2], spectrogram.shape[2]
     bands, low, high = map(
         call.node.attr, ("filterbank_channel_count", "lower_frequency_limit", "upper_frequency_limit")
     )

@@ -11,7 +11,7 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, are_compatible, format_shape
 from graphopt.ops.accumulate import matrix_product
-from graphopt.ops.checked import checked_shape
+from graphopt.ops.array_checks import output_shape
 from graphopt.ops.common import narrow, widen
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
@@ -22,6 +22,12 @@ _PATCH_ELEMENTS = 1 << 22  # how much of the input is unrolled for one matrix pr
 
 def _windows(node: Node) -> Windows | None:
     return Windows.of(node) if is_spatial(node, node.attr("strides"), node.attr("dilations")) else None
+
+
+def _result_shape(call: Call, *inputs: Array) -> tuple[int, ...]:
+    if not is_spatial(call.node, call.node.attr("strides"), call.node.attr("dilations")):
+        raise Unsupported("a convolution along the batch or the channels is not implemented")
+    return output_shape(call, *inputs)
 
 
 def _filter_dims(windows: Windows, filters: Known) -> tuple[tuple[Dim, ...], Dim, Dim]:
@@ -58,7 +64,7 @@ def _work(node: Node, image: Array, filters: Array) -> int:
 
 def _prepare(call: Call, image: Array, filters: Array) -> tuple[Windows, Array, Array]:
     """The geometry, the padded input and a zeroed output, both with channels last."""
-    shape = checked_shape(_convolution_shape, call, image, filters)
+    shape = _result_shape(call, image, filters)
     if not filters.size or not math.prod(image.shape[1:]):
         raise Unsupported("convolutions with an empty filter or image are not implemented")
     windows = Windows.of(call.node)
@@ -137,7 +143,7 @@ def _transposed_shape(node: Node, input_sizes: Known, filters: Known, image: Kno
     work=lambda node, input_sizes, filters, image: image.size * math.prod(filters.shape[:-1]),
 )
 def _transposed(call: Call, input_sizes: Array, filters: Array, image: Array) -> Array:
-    shape = checked_shape(_transposed_shape, call, input_sizes, filters, image)
+    shape = _result_shape(call, input_sizes, filters, image)
     if input_sizes.ndim != 1:
         raise KernelError("input_sizes must be a vector")
     windows = Windows.of(call.node)

@@ -9,7 +9,7 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
 from graphopt.ops.accumulate import matrix_product
-from graphopt.ops.checked import checked_shape
+from graphopt.ops.array_checks import output_shape
 from graphopt.ops.common import narrow, widen
 from graphopt.ops.evaluate import run_kernel
 from graphopt.ops.known import Known
@@ -38,7 +38,7 @@ def _fused_matmul(call: Call, a: Array, b: Array, *arguments: Array) -> Array:
     steps = node.attr("fused_ops")
     if steps[:1] != ("BiasAdd",) or steps[1:] not in _ACTIVATIONS or len(arguments) != 1:
         raise Unsupported(f"fusing {', '.join(steps) or 'nothing'} into a matrix product is not implemented")
-    if checked_shape(_fused_matmul_shape, call, a, b)[1:] != arguments[0].shape:
+    if output_shape(call, a, b)[1:] != arguments[0].shape:
         raise KernelError("the bias must have one value for each column of the product")
     if not a.size:
         raise Unsupported("a fused product of empty matrices is not implemented")

@@ -7,7 +7,7 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, format_shape
-from graphopt.ops.checked import checked_shape
+from graphopt.ops.array_checks import validate
 from graphopt.ops.common import flush_unless_hurried, narrow, widen, with_rank
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
@@ -51,7 +51,7 @@ def _bias_add_shape(node: Node, x: Known, bias: Known) -> Shape:
 
 @kernel("BiasAdd", "BiasAddV1")
 def _bias_add(call: Call, x: Array, bias: Array) -> Array:
-    checked_shape(_bias_add_shape, call, x, bias)
+    validate(call, x, bias)
     return narrow(
         call,
         flush_unless_hurried(call, x) + _per_channel(call.node, flush_unless_hurried(call, bias), x.ndim),
@@ -70,7 +70,7 @@ def _other_axes(node: Node, rank: int) -> tuple[int, ...]:
 
 @kernel("BiasAddGrad")
 def _bias_gradient(call: Call, x: Array) -> Array:
-    checked_shape(_bias_gradient_shape, call, x)
+    validate(call, x)
     total: Array = widen(call, x).sum(axis=_other_axes(call.node, x.ndim))
     return narrow(call, total, x.dtype)
 
@@ -92,7 +92,7 @@ def _fused_batch_norm_shape(node: Node, x: Known, *vectors: Known) -> list[Shape
 @kernel(*_FUSED_BATCH_NORMS)
 def _fused_batch_norm(call: Call, x: Array, *vectors: Array) -> list[Array]:
     node = call.node
-    checked_shape(_fused_batch_norm_shape, call, x, *vectors)
+    validate(call, x, *vectors)
     if call.reproducible:
         raise Unsupported("the reserve-space outputs of a fused batch norm depend on the device")
     if not x.size:
@@ -130,7 +130,7 @@ def _global_batch_norm_shape(node: Node, x: Known, *vectors: Known) -> Shape:
 
 @kernel("BatchNormWithGlobalNormalization")
 def _global_batch_norm(call: Call, x: Array, *vectors: Array) -> Array:
-    checked_shape(_global_batch_norm_shape, call, x, *vectors)
+    validate(call, x, *vectors)
     mean, variance, beta, gamma = (widen(call, vector) for vector in vectors)
     if gamma.ndim != 1:
         raise KernelError("gamma must be a vector")
@@ -150,7 +150,7 @@ def _local_response_shape(node: Node, x: Known) -> Shape:
     "LRN", work=lambda node, x: x.size * min(2 * node.attr("depth_radius") + 1, 2 * max(x.shape, default=1))
 )
 def _local_response(call: Call, x: Array) -> Array:
-    checked_shape(_local_response_shape, call, x)
+    validate(call, x)
     radius, bias, alpha, beta = map(call.node.attr, ("depth_radius", "bias", "alpha", "beta"))
     if not 0 <= radius < 2**30:
         raise Unsupported(f"LRN with a depth_radius of {radius} is not implemented")

@@ -10,7 +10,7 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
-from graphopt.ops.checked import checked_shape
+from graphopt.ops.array_checks import validate
 from graphopt.ops.common import narrow, widen
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, Unsupported, kernel, shape_rule
@@ -42,9 +42,10 @@ def _work(node: Node, image: Array, *settings: Array) -> int:
 
 def _pool(call: Call, values: Array, settings: Sequence[Array], combine: np.ufunc, start: object) -> Array:
     """Combine the elements under each window, one axis at a time. The padding is `start`."""
-    shape = checked_shape(_pool_shape, call, values, *settings)
+    shape = validate(call, values, *settings)
     geometry = _geometry(call.node, [Known.of(item) for item in settings])
-    assert geometry is not None
+    if geometry is None:
+        raise Unsupported("pooling along the batch or the channels is not implemented")
     windows, window = geometry
     if any(max(pads) >= taps for pads, taps in zip(windows.explicit_pads, window, strict=True)):
         raise KernelError("the padding must be smaller than the window")

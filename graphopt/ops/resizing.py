@@ -7,7 +7,7 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
-from graphopt.ops.checked import checked_shape
+from graphopt.ops.array_checks import validate
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, kernel, shape_rule
 
@@ -32,7 +32,7 @@ def _resize_shape(node: Node, images: Known, size: Known) -> Shape:
 
 def _coordinates(call: Call, images: Array, size: Array) -> list[tuple[int, Array]]:
     """For the width and then the height: the axis, and where each new pixel lies among the old ones."""
-    checked_shape(_resize_shape, call, images, size)
+    validate(call, images, size)
     corners, centers = call.node.attr("align_corners"), call.node.attr("half_pixel_centers")
     if corners and centers:
         raise KernelError("align_corners and half_pixel_centers cannot both be set")

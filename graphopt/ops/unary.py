@@ -41,7 +41,11 @@ _ROUNDING: dict[str, np.ufunc] = {"Floor": np.floor, "Ceil": np.ceil, "Rint": np
 
 
 def _sigmoid(x: Array) -> Any:
-    return 1 / (1 + np.exp(-x))
+    if x.dtype.kind == "c":
+        return 1 / (1 + np.exp(-x))
+    # TensorFlow's formula. The other rounds differently near 1, which `1 - y` in a gradient magnifies.
+    power = np.exp(x)
+    return np.where(power >= 2 / np.finfo(x.dtype).eps, 1, power / (1 + power))
 
 
 _INEXACT: dict[str, Callable[[Array], Any]] = {

@@ -6,6 +6,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
@@ -41,6 +42,11 @@ class _Frame:
     parent: _Iteration
     rank: tuple[int, ...]
     enters_missing: int
+    exits_if_dead: list[Step] | None
+    """What an earlier execution on only dead values showed, so that nested loops need not show it again."""
+    is_live: bool = False
+    held: list[tuple[Step, Sequence[Any] | Dead]] = field(default_factory=list)
+    """The Enters not yet passed on, in case all turn out dead."""
     iterations: deque[_Iteration] = field(default_factory=deque)
     """Those that have not ended, oldest first."""
     constants: list[tuple[Step, Sequence[Any] | Dead]] = field(default_factory=list)
@@ -65,6 +71,9 @@ class Dataflow:
 
     def __init__(self, plan: Plan, feeds: Sequence[Any], max_iterations: int) -> None:
         self._plan, self._steps, self._max_iterations = plan, plan.steps, max_iterations
+        self.dead_enters: dict[str, Dead] = {}
+        """By node. A loop that only some dead values enter stalls, rather than pass them on."""
+        self._exits_if_dead: dict[str, list[Step]] = {}
         self._serials = itertools.count()
         self._agenda: list[tuple[tuple[int, ...], _Iteration]] = []
         self._current = root = _Iteration(None, 0, (), ready=list(plan.sources))
@@ -75,6 +84,11 @@ class Dataflow:
     def in_loop(self) -> bool:
         """Whether the step last handed out is inside a loop."""
         return self._current.frame is not None
+
+    @cached_property
+    def _has_triggers(self) -> bool:
+        """A ControlTrigger runs on dead inputs, so a loop with one may do anything."""
+        return any(step.kind is Kind.TRIGGER for step in self._steps)
 
     def ready_steps(self) -> Iterator[tuple[int, list[Any] | Dead]]:
         """Each step's place and inputs. Call `finish` for one before asking for the next."""
@@ -158,15 +172,29 @@ class Dataflow:
         frame = outer.loops.get(name)
         if frame is None:
             rank = (*outer.rank, next(self._serials))
-            frame = outer.loops[name] = _Frame(name, outer, rank, self._plan.enters[name])
+            frame = _Frame(name, outer, rank, self._plan.enters[name], self._exits_if_dead.get(name))
+            outer.loops[name] = frame
             frame.iterations.append(_Iteration(frame, 0, (*rank, 0)))
         frame.enters_missing -= 1
+        if isinstance(outputs, Dead):
+            self.dead_enters.setdefault(step.node.name, outputs)
+        else:
+            frame.is_live = True
+        frame.held.append((step, outputs))
+        if not isinstance(outputs, Dead) or frame.is_live or frame.exits_if_dead is None:
+            for enter, values in frame.held:
+                self._pass_in(enter, values, frame)
+            frame.held.clear()
+        elif not frame.enters_missing:
+            frame.exits = dict.fromkeys(frame.exits_if_dead, outputs)
+        self._schedule(frame.iterations[0])
+
+    def _pass_in(self, step: Step, outputs: Sequence[Any] | Dead, frame: _Frame) -> None:
         is_constant = step.node.attr("is_constant")
         if is_constant:
             frame.constants.append((step, outputs))
         for iteration in frame.iterations if is_constant else [frame.iterations[0]]:
             self._send(step.readers, outputs, iteration, entering=True)
-        self._schedule(frame.iterations[0])
 
     def _exit(self, step: Step, outputs: Sequence[Any] | Dead, iteration: _Iteration, frame: _Frame) -> None:
         has_left = frame.exits.get(step, True) is None
@@ -214,6 +242,8 @@ class Dataflow:
             iterations.popleft()
         if not iterations:
             del frame.parent.loops[frame.name]
+            if not frame.is_live and not self._has_triggers:
+                self._exits_if_dead[frame.name] = list(frame.exits)
             for step, dead in frame.exits.items():
                 if dead is not None:
                     self._send(step.readers, dead, frame.parent)

@@ -12,7 +12,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ir.shapes import format_shape
+from graphopt.ir.shapes import Shape, format_shape
 from graphopt.ir.tensors import TensorError
 from graphopt.ops.common import scalar_of
 from graphopt.ops.evaluate import infer_outputs, run_kernel
@@ -30,6 +30,7 @@ from graphopt.runtime.errors import (
 from graphopt.runtime.handlers import HANDLERS, MAX_ELEMENTS, Resources
 from graphopt.runtime.plan import Kind, Plan, Step
 from graphopt.runtime.planner import Planner
+from graphopt.runtime.tensor_lists import LIST_ARITHMETIC
 from graphopt.runtime.variables import dereference
 
 Observer: TypeAlias = Callable[[Node, Sequence[Any]], None]
@@ -99,7 +100,10 @@ class Executor:
             if observer is not None and not isinstance(outputs, Dead):
                 observer(step.node, outputs)
             flow.finish(step, outputs)
-        return [_result(plan, ref, fetched.get(position)) for position, ref in enumerate(plan.fetches)]
+        return [
+            _result(plan, ref, fetched[position] if position in fetched else _stall(plan, ref, flow))
+            for position, ref in enumerate(plan.fetches)
+        ]
 
     def _constant(self, step: Step, keep: bool) -> Array:
         value = self._constants.get(step)
@@ -120,7 +124,7 @@ class Executor:
             values = [
                 value if is_ref else dereference(value) for value, is_ref in zip(inputs, refs, strict=True)
             ]
-            return HANDLERS[node.op](self._resources, node, *values)
+            return (HANDLERS.get(node.op) or LIST_ARITHMETIC[node.op])(self._resources, node, *values)
         if kind is Kind.SWITCH:
             choice = scalar_of(dereference(inputs[1]), "the predicate")
             outputs: list[Any] = [Dead(node, choice)] * len(node.output_dtypes or ())
@@ -146,7 +150,11 @@ def _check_size(node: Node, inputs: list[Array]) -> None:
         raise KernelError(str(error)) from None
     for shape in [*shapes, *[x.shape for x in inputs]]:
         if math.prod(filter(None, shape or ())) > MAX_ELEMENTS:
-            raise Unsupported(f"a tensor of {format_shape(shape)} has more than {MAX_ELEMENTS:,} elements")
+            raise _too_large(shape)
+
+
+def _too_large(shape: Shape) -> Unsupported:
+    return Unsupported(f"a tensor of {format_shape(shape)} has more than {MAX_ELEMENTS:,} elements")
 
 
 def _record(fetched: dict[int, Any], position: int, inputs: list[Any] | Dead) -> None:
@@ -159,15 +167,23 @@ def _record(fetched: dict[int, Any], position: int, inputs: list[Any] | Dead) ->
         )
 
 
+def _stall(plan: Plan, tensor: TensorRef, flow: Dataflow) -> Dead:
+    """The dead value that kept a loop from ever producing `tensor`, alive or dead."""
+    for name in sorted(plan.graph.ancestors([tensor.node]) & flow.dead_enters.keys()):
+        return flow.dead_enters[name]
+    function = plan.graph.function_name
+    raise RunError(
+        f"{describe_node(str(tensor), function)} was never computed: a loop on the way to it stalled. "
+        "`graphopt check-deadness` can tell why.",
+        tensor.node,
+        function,
+    )
+
+
 def _result(plan: Plan, tensor: TensorRef, value: Any) -> Any:
     function = plan.graph.function_name
-    if value is None and plan.graph.dtype(tensor) not in (dtypes.RESOURCE, dtypes.VARIANT):
-        raise RunError(
-            f"{describe_node(str(tensor), function)} was never computed: a loop on the way to it stalled. "
-            "`graphopt check-deadness` can tell why.",
-            tensor.node,
-            function,
-        )
+    if isinstance(value, np.ndarray) and value.size > MAX_ELEMENTS:  # one value, repeated in no memory so far
+        raise _failure(plan.graph[tensor.node], function, _too_large(value.shape))
     if not isinstance(value, Dead):
         return value
     switch, seen = value

@@ -9,6 +9,7 @@ from graphopt.analysis.frames import ROOT, find_frames
 from graphopt.analysis.interface import INPUT_OPS, as_names, declared_shape, find_outputs, signature_inputs
 from graphopt.errors import InvalidArgumentError
 from graphopt.ir import dtypes
+from graphopt.ir.control_flow import PLACEHOLDERS
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import TensorRef
@@ -27,8 +28,11 @@ class Selection(NamedTuple):
     skipped: dict[str, str]
 
 
-def select_outputs(graph: Graph, named: Iterable[str] | None) -> Selection:
-    """The named outputs, else the signatures', else the nodes without consumers."""
+def select_outputs(graph: Graph, named: Iterable[str] | None, *, unused_inputs: bool = False) -> Selection:
+    """The named outputs, else the signatures', else the nodes without consumers.
+
+    Freezing leaves placeholders that nothing reads. They are left out, unless `unused_inputs` asks for them.
+    """
     frames = find_frames(graph)
     writing: set[str] = set()
     if any(node.op in FILE_WRITERS for node in graph):
@@ -42,6 +46,8 @@ def select_outputs(graph: Graph, named: Iterable[str] | None) -> Selection:
             selection.skipped[tensor.node] = "it has no plain value"
         elif frames.output_frame(tensor.node) != ROOT:
             selection.skipped[str(tensor)] = "it is inside a loop"
+        elif not unused_inputs and graph[tensor.node].op in PLACEHOLDERS and not graph.consumers(tensor.node):
+            selection.skipped[str(tensor)] = "it is an unused input"
         elif tensor.node in writing:
             selection.skipped[str(tensor)] = "it writes files"
         else:

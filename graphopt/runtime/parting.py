@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graphopt.analysis.frames import ROOT, find_frames
 from graphopt.ir import dtypes
+from graphopt.ir.control_flow import SWITCHES
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import TensorRef
@@ -72,7 +73,7 @@ def find_parting(
     visited = {output.node}
     while True:
         # In a loop only first values are known, so one that agrees does not clear what lies behind it.
-        from_outside = frames.output_frame(current.node) == ROOT
+        from_outside = frames.output_frame(current.node) == ROOT or graph[current.node].op in SWITCHES
         found: dict[TensorRef, str] = {}
         pending = [current.node]
         while pending:

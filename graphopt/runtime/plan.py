@@ -141,6 +141,8 @@ def _kind(node: Node, graph: Graph) -> Kind:
     if names := callees(node, graph):
         is_plain = all(name in graph.functions and graph.functions[name].body is not None for name in names)
         return Kind.CALL if is_plain else Kind.UNSUPPORTED
+    if node.op in tensor_lists.LIST_ARITHMETIC and node.output_dtypes == (dtypes.VARIANT,):
+        return Kind.HANDLER
     if node.op in RANDOM:
         return Kind.RANDOM
     op = op_table().get(node.op)

@@ -40,7 +40,7 @@ def run_once(
 ) -> SingleRun:
     """Outputs that someone chose must all have a value. Of those that are a guess, one must."""
     are_inferred = find_outputs(graph, outputs).are_inferred
-    tensors, skipped = select_outputs(graph, outputs)
+    tensors, skipped = select_outputs(graph, outputs, unused_inputs=not are_inferred)
     if not tensors or (skipped and not are_inferred):
         reasons = "".join(f" '{name}' cannot be one: {why}." for name, why in list(skipped.items())[:_NAMED])
         raise InvalidArgumentError(f"Name the tensors to compute with --outputs.{reasons}")

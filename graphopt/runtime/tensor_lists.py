@@ -13,6 +13,7 @@ from graphopt.ir.shapes import Shape
 from graphopt.ops.common import scalar_of
 from graphopt.ops.registry import KernelError, Unsupported
 from graphopt.runtime.handlers import (
+    Handler,
     Resources,
     both_shapes,
     concatenate,
@@ -219,3 +220,38 @@ def _concat(resources: Resources, node: Node, handle: object, *hints: Array) -> 
     if not values or len(values) < elements.size:
         raise Unsupported("concatenating a TensorList with unwritten elements, or none, is not implemented")
     return concatenate(values)
+
+
+def _arrays(handle: object, dtype: int | None = None) -> dict[int, Array]:
+    """The elements that were written."""
+    written = {
+        i: value for i, value in expect(TensorList, handle, dtype).elements().items() if value is not None
+    }
+    if not all(isinstance(value, np.ndarray) for value in written.values()):
+        raise Unsupported("arithmetic on lists of lists is not implemented")
+    return written
+
+
+def _zeros_like(resources: Resources, node: Node, handle: object) -> list[Any]:
+    old = expect(TensorList, handle)
+    result = TensorList(old.dtype, old.element_shape, old.size)
+    result.elements().update({index: zeros(value.shape, old.dtype) for index, value in _arrays(old).items()})
+    return [result]
+
+
+def _add(resources: Resources, node: Node, *handles: object) -> list[Any]:
+    lists = [expect(TensorList, handle) for handle in handles]
+    result = TensorList(lists[0].dtype, None, lists[0].size)
+    sums = result.elements()
+    for other in lists:
+        if other.size != result.size:
+            raise KernelError(f"lists of {result.size} and {other.size} elements cannot be added")
+        result.element_shape = both_shapes(result.element_shape, other.element_shape)
+        for index, value in _arrays(other, result.dtype).items():
+            both_shapes(sums.get(index, value).shape, value.shape)
+            sums[index] = np.asarray(sums[index] + value) if index in sums else value
+    return [result]
+
+
+LIST_ARITHMETIC: dict[str, Handler] = {"ZerosLike": _zeros_like, "AddN": _add}
+"""What the gradient of a loop does to whole lists. On plain tensors these ops have kernels."""

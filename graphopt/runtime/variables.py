@@ -115,7 +115,10 @@ def _assign(resources: Resources, node: Node, handle: object, value: Any) -> lis
 
 @handler("HashTableV2")
 def _table(resources: Resources, node: Node) -> list[Any]:
-    return [_shared(resources, node, Table(node.name, node.attr("value_dtype"), node.attr("key_dtype")))]
+    types = node.attr("value_dtype"), node.attr("key_dtype")
+    if any(dtypes.to_numpy(dtype) is None for dtype in types):
+        raise KernelError("a table cannot hold resources or variants")
+    return [_shared(resources, node, Table(node.name, *types))]
 
 
 def _typed_table(node: Node, handle: object) -> Table:
