@@ -66,12 +66,12 @@ def why_not_inlined(scope: Scope, call: Node, target: FunctionRef) -> str | None
     if library.is_recursive(name):
         return "its function is recursive"
     if name not in library.obstacles:
-        library.obstacles[name] = _obstacle(function)
+        library.obstacles[name] = _obstacle(function, scope.graph.versions.producer)
     if reason := library.obstacles[name] or _mismatch(scope.graph, call, function):
         return reason
     if not library.has_one_use(name) and library.is_too_large_to_flatten:
         return f"inlining every call would add more than {MAX_INLINING_GROWTH:,} nodes"
-    if library.has_seeded_randomness(name) and not library.has_one_use(name) and name not in library.exported:
+    if library.shares_random_sequence(name):
         return "its calls share one seeded random sequence"
     return None
 
@@ -109,7 +109,7 @@ def _has_custom_gradient(graph: Graph, call: Node, name: str) -> bool:
     return name in graph.gradients or not kind.startswith("PartitionedCall")
 
 
-def _obstacle(function: Function) -> str | None:
+def _obstacle(function: Function, producer: int) -> str | None:
     body = function.body
     if body is None:
         return "its function is generic"
@@ -119,6 +119,8 @@ def _obstacle(function: Function) -> str | None:
         return "its function takes or returns a reference"
     if any(node.op in _BOUND_TO_BODY or _names_its_state(node) for node in body):
         return "its function has a node that works only where it is"
+    if any(node.signature and node.signature.is_removed_in(producer) for node in body):
+        return "its function has a removed op, which would keep the whole graph from loading"
     if effects_to_await(function, body) is None:
         return "its function has a result or an effect that only some runs reach"
     return None

@@ -74,9 +74,9 @@ class Library:
         """Whether the function can call itself."""
         return name in self._recursive
 
-    def has_seeded_randomness(self, name: str) -> bool:
-        """Whether it, or a callee, draws from a seeded sequence, which each copy would start afresh."""
-        return name in self._seeded
+    def shares_random_sequence(self, name: str) -> bool:
+        """Whether several calls draw from one seeded sequence, which each copy would start afresh."""
+        return name in self._seeded and self._uses[name] - (name in self.exported) > 1
 
     @cached_property
     def is_too_large_to_flatten(self) -> bool:

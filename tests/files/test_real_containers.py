@@ -25,11 +25,15 @@ META_GRAPHS = [
 ]
 
 
-def rewrite(source, target):
-    graph = load(source)
-    graphopt.fold(graph)
-    save(graph, target)
-    return target
+@pytest.fixture(params=["fold", "optimize"])
+def rewrite(request):
+    def run(source, target):
+        graph = load(source)
+        getattr(graphopt, request.param)(graph)
+        save(graph, target)
+        return target
+
+    return run
 
 
 def example(tf, dtype, shape):
@@ -69,7 +73,7 @@ def served_eagerly(tf, folder):
     [(name, served_by_session) for name in TF1_MODELS + TF2_MODELS]
     + [(name, served_eagerly) for name in TF2_MODELS],
 )
-def test_a_saved_model_serves(tf, corpus, tmp_path, name, serve):
+def test_a_saved_model_serves(tf, corpus, tmp_path, rewrite, name, serve):
     expected = serve(tf, corpus / name)
     assert not all(isinstance(value, str) for value in expected.values())
     served = serve(tf, rewrite(corpus / name, tmp_path / "out"))
@@ -77,7 +81,7 @@ def test_a_saved_model_serves(tf, corpus, tmp_path, name, serve):
 
 
 @pytest.mark.parametrize("name", META_GRAPHS)
-def test_a_meta_graph_imports_with_its_collections(tf, corpus, tmp_path, name):
+def test_a_meta_graph_imports_with_its_collections(tf, corpus, tmp_path, rewrite, name):
     def collections(path):
         with tf.Graph().as_default() as graph:
             tf.compat.v1.train.import_meta_graph(str(path))

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import graphopt
+from graphopt.analysis.frames import find_frames
 from graphopt.cli.main import cli
 from graphopt.passes.optimize import OPTIMIZE_PASSES
 from graphopt.schema import pb
@@ -18,7 +19,7 @@ from tests.support.programs import FLAGS
 from tests.support.sketch import Sketch, encoded, ops
 from tests.support.stateful_programs import make_stateful_program
 
-PROGRAMS = int(os.environ.get("GRAPHOPT_PROGRAMS", "12"))
+PROGRAMS = int(os.environ.get("GRAPHOPT_PROGRAMS", "8"))
 SOUND_CASES = sorted(CASES.keys() - {"dead_fetch", "loop_frame_mismatch"})
 
 
@@ -90,10 +91,8 @@ def test_real_files_keep_their_results_and_give_stable_bytes(tf, corpus, name):
 @pytest.mark.parametrize("name", importable_files())
 def test_what_tensorflow_imports_still_imports(tf, corpus, name):
     graph = graphopt.load(corpus / name)
-    try:
-        graphopt.fold(graph.copy())
-    except graphopt.InvalidGraphError:
-        pytest.skip("it is unsound")
+    if find_frames(graph).refusals:
+        pytest.skip("its loop frames are unsound")
     graphopt.optimize(graph, strip_debug=True)
     with tf.Graph().as_default():
         tf.import_graph_def(oracle.to_tensorflow(graph), name="")

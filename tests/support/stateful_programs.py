@@ -49,7 +49,9 @@ class _Builder:
         """The result of a block, once its effects are over."""
         value, last = self.block(value, self.tf.identity(value).op, shared, depth, self.rng.randint(0, 3))
         with self.tf.control_dependencies([last]):
-            return self.tf.identity(value)
+            value = self.tf.identity(value)
+        value.set_shape([])  # a call's result has none
+        return value
 
     def update(self, value, last, handle):
         with self.tf.control_dependencies([last]):
