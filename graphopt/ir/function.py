@@ -18,7 +18,7 @@ from graphopt.ir.attrs import FunctionRef, decode_attr
 from graphopt.ir.definition import Definition
 from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node, TensorRef, make_node
+from graphopt.ir.node import Node, TensorRef, make_node, per_definition
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature, op_signature
 
@@ -222,7 +222,12 @@ def is_caller(node: Node, graph: Graph) -> bool:
 
 def called_functions(node: Node, graph: Graph) -> list[str]:
     """The functions that `node` names, as its op or in an attr, whether or not the library has them."""
-    names = [node.op] if node.op in graph.functions else []
+    return [node.op, *_named_in_attrs(node)] if node.op in graph.functions else [*_named_in_attrs(node)]
+
+
+@per_definition
+def _named_in_attrs(node: Node) -> list[str]:
+    names = []
     pending = [] if node.op == "Const" else [node.attr(name) for name in node.attr_names]
     while pending:
         value = pending.pop()

@@ -59,8 +59,8 @@ def why_not_inlined(scope: Scope, call: Node, target: FunctionRef) -> str | None
         return f"it is marked {attr}"
     if name in library.kept:
         return "its function has a node that is kept by name (--keep)"
-    if name in library.exported and scope.graph.function_name is not None:
-        return "the SavedModel's objects need its function in any case"
+    if library.exported and scope.graph.function_name is not None and not library.has_one_use(name):
+        return "a copy of its function would only make the SavedModel larger"
     if scope.is_differentiable and _has_custom_gradient(scope.graph, call, name):
         return "its function has a gradient of its own"
     if library.is_recursive(name):

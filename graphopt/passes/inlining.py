@@ -6,7 +6,7 @@ effects are over. The copy says so with control edges, of which other passes rem
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from graphopt.analysis.colocation import colocation_targets
@@ -31,25 +31,36 @@ class _Inliner:
         self.patch = Patch()
 
     def plan(self) -> Iterator[Patch]:
-        """One patch for each level of nesting, which looks only at what the one before added."""
         self.scope.forget_skips(NAME)
-        pending = (
-            [node.name for node in self.graph if self.is_candidate(node)] if self.graph.functions else []
-        )
-        selectors = Selectors(self.scope, [self.graph[name] for name in pending])
-        while pending:
-            self.patch = Patch()
-            for name in sorted(pending):
-                node = self.graph[name]
-                if (target := callee(node, self.graph)) is None:
-                    selectors.call_taken_branch(node, self.patch)
-                else:
-                    self.visit(node, target)
-            yield self.patch
-            pending = [name for name, node in self.patch.nodes.items() if self.is_candidate(node)]
+        if self.graph.functions:
+            yield from self.inline_calls()
+            yield from self.take_branches()
 
-    def is_candidate(self, node: Node) -> bool:
-        return node.op in CHOICES or callee(node, self.graph) is not None
+    def inline_calls(self) -> Iterator[Patch]:
+        """One patch for each level of nesting, which looks only at what the one before added."""
+        added: Iterable[Node] = self.graph
+        while calls := {node.name: target for node in added if (target := callee(node, self.graph))}:
+            self.patch = Patch()
+            for name in sorted(calls):
+                self.visit(self.graph[name], calls[name])
+            yield self.patch
+            added = self.patch.nodes.values()
+
+    def take_branches(self) -> Iterator[Patch]:
+        """One node at a time, in execution order: what a branch computes may decide the next If."""
+        if not any(node.op in CHOICES for node in self.graph):
+            return
+        selectors = Selectors(self.scope)
+        pending = [node.name for node in reversed(self.graph.execution_order()) if node.op in CHOICES]
+        while pending:
+            node, self.patch = self.graph[pending.pop()], Patch()
+            if (target := callee(node, self.graph)) is None:
+                selectors.call_taken_branch(node, self.patch)
+            else:
+                self.visit(node, target)
+            yield self.patch
+            added = reversed(self.patch.nodes.values())
+            pending += [each.name for each in added if each.op in CHOICES or callee(each, self.graph)]
 
     def visit(self, call: Node, target: FunctionRef) -> None:
         if reason := why_not_inlined(self.scope, call, target):

@@ -83,7 +83,7 @@ class Library:
         """Whether inlining every call would add more than the limit."""
         graph = self._graph
         flat: dict[str, int] = {}
-        standalone = set(self.exported | self.kept | self._recursive)
+        standalone = set(self.kept | self._recursive)
         size = 0
         for name in (*self._callees_first, None):
             total = 0
@@ -96,8 +96,7 @@ class Library:
                 elif callees:
                     standalone.update(callees)
             flat[name or ""] = total
-        # Calls to a function that the container names stay calls in other functions.
-        copied = standalone - self.exported
+        copied = () if self.exported else standalone  # in a SavedModel, only the top level takes copies
         return flat[""] + sum(flat.get(name, 0) for name in copied) - size > MAX_INLINING_GROWTH
 
     @cached_property

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from math import prod
 
-from graphopt.analysis.inference import stored_constant
+from graphopt.analysis.inference import infer_on_demand
 from graphopt.ir.builder import NodeBuilder, make_identity
 from graphopt.ir.changes import Patch
-from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef
-from graphopt.ops.known import UNKNOWN, Known
+from graphopt.ir.node import COLOCATION_ATTR, Node
+from graphopt.ops.known import Known
 from graphopt.passes.base import Scope
 from graphopt.passes.inlinable import node_attrs, unit_attr
 from graphopt.passes.library import CASES, IFS
@@ -18,15 +17,13 @@ CHOICES = IFS | CASES
 
 
 class Selectors:
-    """The values that choose branches, also for an If that inlining has just brought in."""
+    """The values that choose branches. Ask in execution order, so that one If can decide the next."""
 
-    def __init__(self, scope: Scope, candidates: Iterable[Node]) -> None:
+    def __init__(self, scope: Scope) -> None:
         self._scope, self._graph = scope, scope.graph
-        self._known: dict[TensorRef, Known] = {
-            node.inputs[0]: scope.inference().known(node.inputs[0])
-            for node in candidates
-            if node.op in CHOICES and node.name not in scope.frozen
-        }
+        self._look_up = infer_on_demand(
+            scope.graph, fed=scope.fed, opaque=scope.malformed, frozen=scope.frozen, limits=scope.limits
+        )
 
     def call_taken_branch(self, node: Node, patch: Patch) -> None:
         """Put a call in the node's place, if its branch is certain."""
@@ -50,20 +47,6 @@ class Selectors:
         call.attr("f", branches[index if 0 <= index < len(branches) else -1])
         call.attr("Tin", node.attr("Tin")).attr("Tout", node.attr("Tout"))
         patch.put(call.device(node.device).attr(COLOCATION_ATTR, node.colocation).build())
-
-    def _look_up(self, tensor: TensorRef) -> Known:
-        chain = []
-        while tensor not in self._known:
-            chain.append(tensor)
-            node = self._graph[tensor.node]
-            if node.name in self._scope.frozen or node.op not in ("Identity", "Const"):
-                self._known[tensor] = UNKNOWN
-            elif node.op == "Const":
-                self._known[tensor] = stored_constant(node)
-            else:
-                tensor = node.inputs[0]
-        self._known.update(dict.fromkeys(chain, self._known[tensor]))
-        return self._known[tensor]
 
 
 def _taken(node: Node, selector: Known) -> int | None:
