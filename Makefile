@@ -60,6 +60,7 @@ rules-page: $(VENV)/.base ## Rebuild docs/rules.md from the rules in the source
 .PHONY: programs
 programs: $(VENV)/.test $(VENV)/.oracle ## Compare 2,000 random programs with TensorFlow
 	GRAPHOPT_PROGRAMS=2000 $(BIN)/python -m pytest -n 2 --require-tensorflow tests/test_programs.py $(ARGS)
+	GRAPHOPT_PROGRAMS=300 $(BIN)/python -m pytest -n 2 tests/passes/test_optimize.py -k random_programs
 
 .PHONY: pictures
 pictures: $(VENV)/.base ## Redraw docs/images/ (needs Graphviz)
