@@ -47,9 +47,9 @@ def inputs(count):
 
 def _deciding_conds(count, start):
     graph, g = new_graph()
-    x, half = start(g), g.number("half", 0.5)
+    x, zero = start(g), g.number("zero", 0)
     for i in range(count):
-        x = g.cond(f"cond{i}/", x, g.op(f"cond{i}/test", "Less", x, half), "Square", "Cos")
+        x = g.cond(f"cond{i}/", x, g.op(f"cond{i}/test", "Less", x, zero), "Neg", "Abs")
     g.op("out", "AddV2", x, g.placeholder("y"))
     return graph
 

@@ -13,7 +13,7 @@ from graphopt.analysis.limits import Limits
 from graphopt.analysis.predicates import FALSE, TRUE, Predicates, Variable
 from graphopt.analysis.validation import check_nodes
 from graphopt.ir import dtypes
-from graphopt.ir.control_flow import CONTROL_FLOW, ENTERS, MERGES, SWITCHES
+from graphopt.ir.control_flow import CONTROL_FLOW, ENTERS, EXITS, MERGES, SWITCHES
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ir.tensors import TensorError
@@ -194,6 +194,8 @@ class Conditions:
         tensor, first_of = query
         if (source := self._copied_from(node, tensor.port)) is not None:
             return [(source, None if node.op in ENTERS else first_of)]
+        if node.op in EXITS and (frame := self._frames.frame_of(node.name)) in self.assumed_idle:
+            return [(ref, frame) for ref in node.inputs]  # its first iteration is its last
         if node.op in MERGES and not tensor.port and first_of == self._frames.frame_of(node.name):
             back = set(back_edges(node, self._graph))
             entries = [ref for ref in node.inputs if ref not in back]

@@ -9,15 +9,16 @@ Every fact means "if the tensor has a value at all".
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
+from operator import attrgetter
 from types import MappingProxyType
 
 import numpy as np
 
 from graphopt.analysis.constants import Evaluator, dense_bytes
 from graphopt.analysis.interface import INPUT_OPS, declared_shape
-from graphopt.analysis.limits import Limits
+from graphopt.analysis.limits import Limits, Work
 from graphopt.ir import dtypes
 from graphopt.ir.control_flow import CONTROL_FLOW, MERGES, NEXT_ITERATIONS, SWITCHES
 from graphopt.ir.graph import Graph
@@ -31,6 +32,7 @@ from graphopt.ops.registry import Call, KernelError, Op, ShapeError, Unsupported
 
 _DEAD = Known()
 _NO_OP = Op()
+_is_constant = attrgetter("is_constant")
 
 
 class Inference:
@@ -58,6 +60,7 @@ def infer(
     opaque: Collection[str] = (),
     frozen: Mapping[str, str] = MappingProxyType({}),
     limits: Limits = Limits(),  # noqa: B008 - a NamedTuple is immutable
+    work: Work | None = None,
 ) -> Inference:
     """Infer from Consts and declared Placeholder shapes; `_output_shapes` is never trusted.
 
@@ -65,7 +68,23 @@ def infer(
     shapes but no values, each with the reason.
     """
     with np.errstate(all="ignore"):
-        return _Sweep(graph, fed, opaque, frozen, limits).run()
+        return _Sweep(graph, fed, opaque, frozen, Evaluator(limits, work)).run()
+
+
+def infer_on_demand(
+    graph: Graph,
+    *,
+    fed: Collection[TensorRef],
+    opaque: Collection[str],
+    frozen: Mapping[str, str],
+    limits: Limits,
+    work: Work | None,
+) -> Callable[[TensorRef], Known]:
+    """Like `infer(...).known`, but it visits only what is asked about, and gives up on loop variables.
+
+    Between questions, the graph may change wherever no answer has come from.
+    """
+    return _Sweep(graph, fed, opaque, frozen, Evaluator(limits, work)).look_up
 
 
 class _Sweep:
@@ -75,14 +94,14 @@ class _Sweep:
         fed: Collection[TensorRef],
         opaque: Collection[str],
         frozen: Mapping[str, str],
-        limits: Limits,
+        evaluator: Evaluator,
     ) -> None:
         self.graph, self.opaque, self.frozen = graph, opaque, frozen
         self.fed_ports: dict[str, set[int]] = {}
         for node, port in fed:
             self.fed_ports.setdefault(node, set()).add(port)
         self.found = Inference()
-        self.evaluator = Evaluator(limits)
+        self.evaluator = evaluator
         self.ops = op_table()
         self.loop_merges: set[str] = set()
 
@@ -93,6 +112,21 @@ class _Sweep:
         if self.loop_merges:
             self.widen_loops(order)
         return self.found
+
+    def look_up(self, tensor: TensorRef) -> Known:
+        nodes, outputs = self.graph.nodes, self.found.outputs
+        pending = [tensor.node]
+        with np.errstate(all="ignore"):
+            while pending:
+                if (node := nodes[pending.pop()]).name in outputs:
+                    continue
+                if any(nodes[ref.node].op in NEXT_ITERATIONS for ref in node.inputs):
+                    outputs[node.name] = ()
+                elif missing := [ref.node for ref in node.inputs if ref.node not in outputs]:
+                    pending += [node.name, *missing]
+                else:
+                    outputs[node.name] = self.visit(node)
+        return self.found.known(tensor)
 
     def widen_loops(self, order: Sequence[Node]) -> None:
         found = self.found
@@ -118,7 +152,7 @@ class _Sweep:
 
     def visit(self, node: Node) -> Sequence[Known]:
         name, op, found = node.name, node.op, self.found
-        inputs = [found.known(ref) for ref in node.inputs]
+        inputs = list(map(found.known, node.inputs))
         outputs: Sequence[Known]
         if op in INPUT_OPS and name not in self.opaque:
             return self.visit_input(node, inputs)
@@ -175,7 +209,7 @@ class _Sweep:
 
     def visit_operation(self, node: Node, inputs: list[Known]) -> Sequence[Known]:
         found, op = self.found, self.ops.get(node.op, _NO_OP)
-        all_constant = bool(inputs) and all(known.is_constant for known in inputs)
+        all_constant = bool(inputs) and all(map(_is_constant, inputs))
         try:
             outputs = infer_outputs(node, inputs)
         except ShapeError as error:
@@ -183,7 +217,7 @@ class _Sweep:
             if all_constant:
                 found.declined[node.name] = f"TensorFlow would fail here: {error}"
             return [UNKNOWN] * len(node.output_dtypes or ())
-        from_shapes = [known.is_constant for known in outputs]
+        from_shapes = list(map(_is_constant, outputs))
         if not all_constant and not any(from_shapes):
             return outputs if op.moves is None else _move_elements(node, op, inputs) or outputs
         reason = self.frozen.get(node.name) or why_impure(node)

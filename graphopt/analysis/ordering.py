@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from graphopt.analysis.aliasing import IN_PLACE, mutable_values
 from graphopt.analysis.frames import back_edges
-from graphopt.ir.control_flow import EXITS, MERGES
+from graphopt.ir.control_flow import EXITS, MERGES, NEXT_ITERATIONS
 from graphopt.ir.function import ARG, RETVAL, is_caller
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
@@ -48,9 +48,23 @@ class Ordering:
         self._count = 0
         self._nearest: dict[str, frozenset[int]] = {}  # waiting for these stands for waiting for the node
         self._done: dict[str, tuple[int, int]] = {}  # what has surely run by then, and `_count` at the time
-        for node in graph.execution_order() if self.affected else ():
-            if node.name in self.affected:
-                self._visit(node)
+        for node in self._as_late_as_can_be() if self.affected else ():
+            self._visit(node)
+
+    def _as_late_as_can_be(self) -> Iterator[Node]:
+        """The affected nodes, depth first, so that an effect is still in the window when it is waited for."""
+        nodes, unseen = self._graph.nodes, set(self.affected)
+        pending = [(node, False) for node in self._graph.execution_order() if node.name in unseen]
+        while pending:
+            node, is_ready = pending.pop()
+            if is_ready:
+                yield node
+            elif node.name in unseen:
+                unseen.remove(node.name)
+                sources = [nodes[name] for name in reversed(node.producers) if name in unseen]
+                if node.op in MERGES:
+                    sources = [source for source in sources if source.op not in NEXT_ITERATIONS]
+                pending += [(node, True), *[(source, False) for source in sources]]
 
     def done_before(self, inputs: Iterable[TensorRef], control_inputs: Iterable[str], now: int) -> int:
         """The effects that are over once all these inputs have arrived, counting back from `now`."""

@@ -15,7 +15,9 @@ def decode_shape(proto: pb.TensorShapeProto) -> Shape:
     """The shape that `proto` describes."""
     if proto.unknown_rank:
         return None
-    return tuple([size if (size := dim.size) >= 0 else None for dim in proto.dim])
+    return tuple(
+        [size if (size := dim.size) >= 0 else None for dim in proto.dim[:]]
+    )  # one call reads a slice
 
 
 def encode_shape(shape: Shape, proto: pb.TensorShapeProto) -> None:

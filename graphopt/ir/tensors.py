@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -42,10 +42,11 @@ class TensorError(GraphoptError):
 class StoredTensor:
     """A read-only view of a TensorProto. Nothing is decoded or copied until `array` is called."""
 
-    __slots__ = ("_proto",)
+    __slots__ = ("_proto", "_shape")
 
     def __init__(self, proto: pb.TensorProto) -> None:
         self._proto = proto
+        self._shape: tuple[int, ...] | None = None
 
     @property
     def dtype(self) -> int:
@@ -55,10 +56,12 @@ class StoredTensor:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape. Raises TensorError unless it is fully known."""
-        shape = decode_shape(self._proto.tensor_shape)
-        if shape is None or None in shape:
-            raise TensorError(f"has the incomplete shape {format_shape(shape)}")
-        return shape  # type: ignore[return-value]
+        if self._shape is None:
+            shape = decode_shape(self._proto.tensor_shape)
+            if shape is None or None in shape:
+                raise TensorError(f"has the incomplete shape {format_shape(shape)}")
+            self._shape = cast("tuple[int, ...]", shape)
+        return self._shape
 
     @property
     def dense_bytes(self) -> int:
@@ -90,8 +93,8 @@ class StoredTensor:
 
     def elements(self) -> Array:
         """The values in a row, read-only and not expanded: the last one stands for any that are left out."""
-        shape, numpy_dtype = self.shape, dtypes.to_numpy(self.dtype)
-        if numpy_dtype is None or dtypes.is_ref(self.dtype):
+        shape, dtype = self.shape, self._proto.dtype
+        if (numpy_dtype := dtypes.to_numpy(dtype)) is None or dtypes.is_ref(dtype):
             raise TensorError(f"has type {dtypes.name_of(self.dtype)}, which has no plain value")
         size = math.prod(shape)
         if len(shape) > _MAX_RANK or (size or math.prod(filter(None, shape))) > _MAX_ELEMENTS:
@@ -102,7 +105,7 @@ class StoredTensor:
             values = _from_content(content, numpy_dtype, size)
         elif not len(values := self._listed_values(numpy_dtype)[:size]):
             values = np.array([b"" if numpy_dtype.kind == "O" else 0], numpy_dtype)
-        values.flags.writeable = False
+        values.setflags(write=False)
         return values
 
     def array(self) -> Array:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from graphopt.errors import Diagnostic, GraphoptError
 from graphopt.files.errors import NotAGraphError, ReadError
 from graphopt.files.forms import Origin
-from graphopt.files.lines import node_lines
 from graphopt.files.reading import read_graph, read_graphs
 from graphopt.ir.graph import Graph
 from graphopt.lint.catalog import CHECKS
@@ -62,5 +61,7 @@ def _with_lines(diagnostics: list[Diagnostic], graph: Graph) -> list[Diagnostic]
         or not origin.path.is_file()
     ):
         return diagnostics
+    from graphopt.files.lines import node_lines  # binary files do without its imports
+
     lines = node_lines(origin.path, tags=graph.container.tags if graph.container else None)
     return [replace(each, line=lines.get((each.function, each.node or ""))) for each in diagnostics]

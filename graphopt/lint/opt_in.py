@@ -9,8 +9,6 @@ from graphopt.ir.function import ARG, RETVAL
 from graphopt.ir.node import COLOCATION_ATTR
 from graphopt.lint.severity import unless_needed
 from graphopt.lint.subject import Subject
-from graphopt.passes.fold import fold
-from graphopt.passes.stripping import default_valued_attrs
 
 FOLDABLE_CONSTANT = Rule(
     "O001",
@@ -23,6 +21,8 @@ FOLDABLE_CONSTANT = Rule(
 
 
 def check_foldable(subject: Subject) -> Iterator[Diagnostic]:
+    from graphopt.passes.fold import fold  # the default rules start sooner without the passes
+
     settings = subject.settings
     try:
         report = fold(subject.graph.copy(), outputs=settings.outputs, inputs=settings.inputs)
@@ -76,6 +76,8 @@ DEFAULT_ATTR = Rule(
 
 
 def check_default_attrs(subject: Subject) -> Iterator[Diagnostic]:
+    from graphopt.passes.stripping import default_valued_attrs
+
     remedy = "Run `graphopt fold IN OUT --strip-default-attrs`."
     for function, node in subject.nodes():
         if node.op not in subject.graph.functions and (names := default_valued_attrs(node)):

@@ -7,7 +7,6 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,7 +76,7 @@ def _run_all(tasks: list[_Task], jobs: int | None) -> list[list[FileResult]]:
         jobs = _usable_cores() if size > _WORTH_A_POOL else 1
     if min(jobs, len(tasks)) <= 1:
         return [_run(task) for task in tasks]
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
     from multiprocessing import active_children
 
     pool = ProcessPoolExecutor(min(jobs, len(tasks)), initializer=_start_worker)

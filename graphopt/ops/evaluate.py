@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def run_kernel(node: Node, inputs: Sequence[Array], *, reproducible: bool) -> li
     if not _runs_on_cpu(node):
         raise KernelError(f"TensorFlow has no CPU kernel for {node.op} with these types")
     result = op.kernel(Call(node, reproducible), *inputs)
-    outputs = [np.asarray(output) for output in (result if isinstance(result, list) else [result])]
+    outputs = list(map(np.asarray, result)) if isinstance(result, list) else [np.asarray(result)]
     if [output.dtype for output in outputs] != _numpy_dtypes(node):
         raise InternalError(
             f"the {node.op} kernel gave node '{node.name}' outputs of the wrong number or type"
@@ -65,13 +65,14 @@ def infer_outputs(node: Node, inputs: Sequence[Known]) -> list[Known]:
     if op is None or op.shape_rule is None:
         return [UNKNOWN] * len(node.output_dtypes or ())
     result = op.shape_rule(node, *inputs)
-    results = result if isinstance(result, list) else [result]
-    return [
-        item if isinstance(item, Known) else Known(item) if _is_possible(item) else UNKNOWN
-        for item in results
-    ]
+    return list(map(_as_known, result)) if isinstance(result, list) else [_as_known(result)]
 
 
+def _as_known(result: Known | Shape) -> Known:
+    return result if isinstance(result, Known) else Known(result) if _is_possible(result) else UNKNOWN
+
+
+@lru_cache(maxsize=1024)
 def _is_possible(shape: Shape) -> bool:
     """A chain of nodes can double a rank or square a size at each step, without bound."""
     return not shape or (len(shape) <= _MAX_RANK and max(filter(None, shape), default=0) < 2**63)

@@ -14,11 +14,13 @@ MAX_PARTIAL_SIZE = 256  # partly known values are shapes, so they are short
 class Known:
     """A tensor's shape, and perhaps its value or a part of it. Treat it as read-only."""
 
-    __slots__ = ("_value", "partial", "shape")
+    __slots__ = ("_value", "is_constant", "partial", "shape")
 
     def __init__(self, shape: Shape = None, value: Array | StoredTensor | None = None) -> None:
         self.shape = shape
         self._value = value
+        self.is_constant = value is not None
+        """Whether the whole value is known. Unlike `value`, this decodes nothing."""
         self.partial: Array | None = None
         """An object array of ints and Nones, for an integer tensor of which only some elements are known."""
 
@@ -37,18 +39,13 @@ class Known:
         return known
 
     @property
-    def is_constant(self) -> bool:
-        """Whether the whole value is known. Unlike `value`, this decodes nothing."""
-        return self._value is not None
-
-    @property
     def value(self) -> Array | None:
         """The whole value, decoded on first use. Shape rules ask only of small inputs such as axes."""
         if isinstance(self._value, StoredTensor):
             try:
                 self._value = self._value.array()
             except TensorError:
-                self._value = None
+                self._value, self.is_constant = None, False
         return self._value
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from graphopt.analysis.colocation import (
     colocation_groups,
@@ -20,13 +20,16 @@ NAME = "colocation"
 
 
 def normalize_colocation(
-    scope: Scope, earlier_links: Iterable[tuple[str, str]], renamed: Mapping[str, str]
+    scope: Scope, earlier_links: Collection[tuple[str, str]], renamed: Mapping[str, str]
 ) -> None:
     """Sort and deduplicate entries, and point those that name a missing node at a surviving member.
 
     `earlier_links` are from before the rewrite: a node that has gone may have held a group together.
     """
     graph = scope.graph
+    constrained = {node.name for node in graph if node.has_attr(COLOCATION_ATTR)}
+    if not constrained and not earlier_links:
+        return
     links = colocation_links(graph)
     every_link = [(renamed.get(a, a), renamed.get(b, b)) for a, b in (*earlier_links, *links)]
     leaders = _leaders(graph, colocation_groups(every_link))
@@ -43,7 +46,7 @@ def normalize_colocation(
             targets.setdefault(piece[0], set()).add(leader)
 
     patch = Patch()
-    for name in sorted({node.name for node in graph if node.has_attr(COLOCATION_ATTR)} | targets.keys()):
+    for name in sorted(constrained | targets.keys()):
         node = graph[name]
         if node.op in (ARG, RETVAL) and graph.function_name is not None:
             continue  # a function's boundary has no attrs of its own

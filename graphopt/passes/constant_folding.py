@@ -36,7 +36,6 @@ class _Planner:
         self.read_ports: dict[str, set[int]] = {}
         self.awaited: set[str] = set()
         self.listed: set[str] = set()
-        self.consumer_counts: dict[str, int] = {}
         # Both are put in the patch last, when it is known which inputs still have readers.
         self.replacements: list[tuple[str, Node]] = []
         self.forwarded_controls: dict[str, list[str]] = {}
@@ -217,9 +216,7 @@ class _Planner:
                 break
             for name in dict.fromkeys(ref.node for ref in node.inputs):
                 released[name] += 1
-                if name not in self.consumer_counts:
-                    self.consumer_counts[name] = len(self.graph.consumers(name))
-                if released[name] == self.consumer_counts[name] and self.is_constant_source(name):
+                if released[name] == self.graph.consumer_count(name) and self.is_constant_source(name):
                     freed.append(self.graph[name])
         return wanted <= 0
 

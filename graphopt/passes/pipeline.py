@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
-from typing import NamedTuple
 
 from graphopt.analysis.colocation import colocation_links
 from graphopt.analysis.constants import WORK_LIMIT_REACHED
@@ -39,12 +38,6 @@ def rewrite(graph: Graph, passes: Sequence[Pass], options: RewriteOptions) -> Re
         return _Run(graph, passes, options).run()
 
 
-class _Opened(NamedTuple):
-    scope: Scope
-    links: list[tuple[str, str]]
-    """Its colocation before any pass ran."""
-
-
 class _Run:
     def __init__(self, graph: Graph, passes: Sequence[Pass], options: RewriteOptions) -> None:
         self.graph, self.options = graph, options
@@ -56,7 +49,7 @@ class _Run:
         if options.get("clear_devices"):
             self.passes.insert(0, CLEAR_DEVICES)  # first, since other passes respect devices
         self.named = 0
-        self.opened: dict[str | None, _Opened] = {}
+        self.opened: dict[str | None, Scope] = {}
 
     def run(self) -> Report:
         graph, start = self.graph, self.graph.revision
@@ -66,7 +59,8 @@ class _Run:
         links, nodes_before = colocation_links(graph), dict(graph.nodes)
         self.scopes = scopes = Scopes(graph, self.options)
         top = scopes.of_graph()
-        report_stale_entries(top)
+        if links:
+            report_stale_entries(top)
         # Edits to inputs can mend a node or break one, as when a variable that is assigned to is pinned.
         tolerate(top, faults[None] if graph.revision == start else check_nodes(graph))
         prune(top)
@@ -78,7 +72,7 @@ class _Run:
         if self.options.get("pins") or self.options.get("input_shapes"):
             _refuse_new_conflicts(top, nodes_before)
         self.rewrite_functions(top, faults)
-        done = [self.opened[name].scope for name in (None, *sorted(graph.functions)) if name in self.opened]
+        done = [self.opened[name] for name in (None, *sorted(graph.functions)) if name in self.opened]
         touched: dict[str | None, set[str]] = {}
         for change in graph.changes_since(settled_from):
             touched.setdefault(change.function, set()).add(change.name)
@@ -102,7 +96,7 @@ class _Run:
         )
 
     def open(self, scope: Scope, links: list[tuple[str, str]]) -> None:
-        self.opened[scope.graph.function_name] = _Opened(scope, links)
+        self.opened[scope.graph.function_name], scope.earlier_links = scope, links
         prune(scope)
         self.settle(scope)
 
@@ -115,13 +109,15 @@ class _Run:
             library = self.scopes.library = self.scopes.library.refreshed()
             for name in library.reachable() if DROP_UNUSED_FUNCTIONS in across else sorted(graph.functions):
                 if name in self.opened:
-                    self.revisit(self.opened[name].scope, across)
+                    self.revisit(self.opened[name], across)
                 elif (body := graph.functions[name].body) is None:
                     left[name] = f"Left the generic function '{name}' as it is."
                 elif problems := faults.get(name) or frame_faults(body):
                     left[name] = f"Left function '{name}' as it is: {problems[0]}"
                 else:
                     self.open(self.scopes.of_function(graph.functions[name], body), colocation_links(body))
+                if name in self.opened:  # or every function's values would be in memory at once
+                    self.opened[name].forget_inference()
             if graph.functions:
                 self.revisit(top, across)
             if not across or graph.revision == revision:
@@ -152,7 +148,7 @@ class _Run:
             self.run_pass(scope, STRIP_STALE_SHAPES)
         renamed = rename_folded(scope, self.generator, self.named)
         self.named += len(renamed)
-        normalize_colocation(scope, self.opened[graph.function_name].links, renamed)
+        normalize_colocation(scope, scope.earlier_links, renamed)
         if self.options.get("strip_default_attrs"):
             self.run_pass(scope, STRIP_DEFAULT_ATTRS)
         check_after(scope, touched.union(change.name for change in graph.changes_since(start)))

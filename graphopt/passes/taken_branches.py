@@ -22,7 +22,12 @@ class Selectors:
     def __init__(self, scope: Scope) -> None:
         self._scope, self._graph = scope, scope.graph
         self._look_up = infer_on_demand(
-            scope.graph, fed=scope.fed, opaque=scope.malformed, frozen=scope.frozen, limits=scope.limits
+            scope.graph,
+            fed=scope.fed,
+            opaque=scope.malformed,
+            frozen=scope.frozen,
+            limits=scope.limits,
+            work=scope.work,
         )
 
     def call_taken_branch(self, node: Node, patch: Patch) -> None:
