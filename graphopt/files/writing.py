@@ -84,6 +84,8 @@ def _content(
     """The file's bytes. `notes` is complete once they have all been taken."""
     if graph.defects:
         raise InvalidGraphError(graph.defects)
+    if not (graph.nodes or graph.functions or graph.versions.producer):  # nothing would mark it as a graph
+        raise WriteError(file, "would be empty, since the graph has no nodes")
     container = _container(graph)
     meta_graph = copy.deepcopy(container.proto) if container else pb.MetaGraphDef()
     siblings = container.siblings if container else None

@@ -98,7 +98,7 @@ def check_removed_ops(subject: Subject) -> Iterator[Diagnostic]:
     removals = {
         op: signature.op_def.deprecation
         for op in subject.ops
-        if (signature := op_signature(op)) and 0 < signature.op_def.deprecation.version <= producer
+        if (signature := op_signature(op)) and signature.is_removed_in(producer)
     }
     for function, node in subject.nodes(removals):
         if function is None:  # TensorFlow does not look for them in functions

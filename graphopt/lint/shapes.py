@@ -6,6 +6,7 @@ graphopt does, so a conflict that only graphopt sees is a fault when the node ru
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from graphopt.analysis.frames import back_edges
@@ -19,6 +20,7 @@ from graphopt.ir.control_flow import MERGES
 from graphopt.ir.graph import Graph
 from graphopt.lint.severity import unless_needed
 from graphopt.lint.subject import Subject
+from graphopt.ops.evaluate import MAX_SHAPE_RANK
 
 SHAPE_CONFLICT = Rule(
     "E017",
@@ -104,13 +106,15 @@ def _impossible_shapes(subject: Subject) -> Iterator[Diagnostic]:
         is_const = node.op == "Const"
         if (attr := node.stored_attrs.get("value" if is_const else "shape")) is None:
             continue
-        for dim in (attr.tensor.tensor_shape if is_const else attr.shape).dim:
-            if dim.size < (0 if is_const else -1):
-                remedy = "Give the real size." if is_const else "Write -1 for an unknown size."
-                yield SHAPE_CONFLICT.at(
-                    node.name, f"has a dimension of size {dim.size}", remedy=remedy, function=function
-                )
-                break
+        sizes = [dim.size for dim in (attr.tensor.tensor_shape if is_const else attr.shape).dim]
+        if (least := min(sizes, default=0)) < (0 if is_const else -1):
+            problem = f"has a dimension of size {least}"
+            remedy = "Give the real size." if is_const else "Write -1 for an unknown size."
+        elif len(sizes) > MAX_SHAPE_RANK or (least > 0 and math.prod(sizes) >= 2**63):
+            problem, remedy = "has more dimensions or elements than TensorFlow allows", "Give the real shape."
+        else:
+            continue
+        yield SHAPE_CONFLICT.at(node.name, problem, remedy=remedy, function=function)
 
 
 def _stale_notes(body: Graph, inference: Inference) -> Iterator[Diagnostic]:

@@ -19,7 +19,7 @@ from graphopt.ops.known import UNKNOWN, Known
 from graphopt.ops.registry import OPS, Call, KernelError, Op, Unsupported
 from graphopt.schema.signatures import has_cpu_kernel
 
-_MAX_RANK = 254  # TensorFlow's
+MAX_SHAPE_RANK = 254  # TensorFlow's
 
 
 @cache
@@ -75,4 +75,4 @@ def _as_known(result: Known | Shape) -> Known:
 @lru_cache(maxsize=1024)
 def _is_possible(shape: Shape) -> bool:
     """A chain of nodes can double a rank or square a size at each step, without bound."""
-    return not shape or (len(shape) <= _MAX_RANK and max(filter(None, shape), default=0) < 2**63)
+    return not shape or (len(shape) <= MAX_SHAPE_RANK and max(filter(None, shape), default=0) < 2**63)

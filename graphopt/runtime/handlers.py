@@ -23,7 +23,7 @@ Resources: TypeAlias = dict[tuple[str, ...], Any]
 Handler: TypeAlias = Callable[..., list[Any]]
 
 HANDLERS: dict[str, Handler] = {}
-MAX_ELEMENTS = 1 << 32
+MAX_ELEMENTS = 1 << 30
 """In one tensor whose size a graph's values decide."""
 _Kind = TypeVar("_Kind")
 

@@ -37,6 +37,10 @@ class Signature:
         self.takes_functions = any(attr.type in ("func", "list(func)") for attr in op_def.attr)
         self.defaults = {a.name: a.default_value for a in op_def.attr if a.HasField("default_value")}
 
+    def is_removed_in(self, producer: int) -> bool:
+        """Whether TensorFlow refuses the op in a graph of this version."""
+        return 0 < self.op_def.deprecation.version <= producer
+
 
 def _argument(arg: pb.OpDef.ArgDef) -> Argument:
     return Argument(arg.name, arg.type, arg.type_attr, arg.number_attr, arg.type_list_attr, arg.is_ref)

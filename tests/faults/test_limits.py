@@ -127,8 +127,8 @@ def test_passes_that_never_settle_are_stopped():
 
 
 def test_the_size_of_a_tensor_that_is_run(file):
-    result = run("run", file(const("x", dims=[2**16, 2**16 + 1])))
-    assert (result.exit_code, "more than 4,294,967,296 elements" in result.stderr) == (2, True)
+    result = run("run", file(const("x", dims=[2**15, 2**15 + 1])))
+    assert (result.exit_code, "more than 1,073,741,824 elements" in result.stderr) == (2, True)
 
 
 def test_the_size_of_a_random_input(file):

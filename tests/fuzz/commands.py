@@ -57,37 +57,54 @@ def through_every_command(dice, root, path):
     """`path` holds the message `root`. Returns the names of the commands that got as far as a result."""
     graph, folder = graph_of(root), path.parent
     names = [node.name for node in graph.node] or ["missing"]
-    interface = _interface(dice, graph, names)
+    interface, verbose = _interface(dice, graph, names), ["--verbose"] * dice.chance(0.5)
+    results, written = {}, [path]
+
+    def call(command, *arguments, forms=()):
+        form = [f"--format={dice.choice(forms)}"] if forms else []
+        results[command] = invoke(command, path, *arguments, *form)
+        return results[command].code
+
+    saving = dice.choice([verbose, ["--save", folder / "out.npz"]])
+    runs = call("run", *interface, _FEW_ITERATIONS, *saving) == 0
     errors = _lint_errors(path, interface)
-    results, other = {}, path
     for command in ("fold", "optimize"):
         target = folder / (command + dice.choice((".pb", ".pb", ".pb", ".pbtxt", ".meta", "")))
-        options = [f"--format={dice.choice(_REPORTS)}", *dice.sample(_REWRITE_OPTIONS, dice.randrange(3))]
+        options = dice.sample(_REWRITE_OPTIONS, dice.randrange(3))
         options += [f"--keep={dice.choice(names)}"] * dice.chance(0.1)
-        results[command] = invoke(command, path, target, *interface, *options)
-        assert target.exists() == (results[command].code == 0), f"{command} wrote a file although it failed"
-        if target.exists():
-            other = target
-            gained = _lint_errors(target, _still_valid(interface), must_load=True) - errors
+        code = call(command, target, *interface, *options, forms=_REPORTS)
+        assert target.exists() == (code == 0), f"{command} wrote a file although it failed"
+        if code == 0:
+            written.append(target)
+            after = _lint_errors(target, [each for each in interface if not each.startswith("--set")])
+            assert after is not None, f"what {command} wrote cannot be checked\n{interface} {options}"
+            gained = after - _excused(errors or set(), runs, target)
             assert not gained, f"{command} added lint errors {sorted(gained)}\n{interface} {options}"
 
-    def form(forms):
-        return f"--format={dice.choice(forms)}"
-
-    verbose = ["--verbose"] * dice.chance(0.5)
-    view = [[], [f"--against={other}"], [f"--around={dice.choice(names)}"], ["--max-boxes=3"]]
-    view += [[f"--function={function.signature.name}"] for function in graph.library.function[:2]]
-    for command, *arguments in (
-        ("lint", path, "--select=ALL", form(_FINDINGS)),
-        ("check-deadness", path, *interface, "--all-nodes", form(_FINDINGS)),
-        ("inspect", path, form(_REPORTS), *verbose),
-        ("diff", path, other, form(_REPORTS), *verbose),
-        ("draw", path, "-o", folder / "picture.dot", *dice.choice(view)),
-        ("run", path, *interface, _FEW_ITERATIONS, *dice.choice([verbose, ["--save", folder / "out.npz"]])),
-        ("verify", path, other, *interface, _FEW_ITERATIONS, form(_REPORTS), *verbose),
-    ):
-        results[command] = invoke(command, *arguments)
+    views = [[], [f"--against={written[-1]}"], [f"--around={dice.choice(names)}"], ["--max-boxes=3"]]
+    views += [[f"--function={function.signature.name}"] for function in graph.library.function[:2]]
+    call("lint", "--select=ALL", forms=_FINDINGS)
+    call("check-deadness", *interface, "--all-nodes", forms=_FINDINGS)
+    call("inspect", *verbose, forms=_REPORTS)
+    call("diff", written[-1], *verbose, forms=_REPORTS)
+    call("draw", "-o", folder / "picture.dot", *dice.choice(views))
+    code = call("verify", written[-1], *interface, _FEW_ITERATIONS, *verbose, forms=_REPORTS)
+    assert code != 1 or errors or not runs, (
+        f"the results changed\n{interface} {options} {results['verify'].output[:900]}"
+    )
     return [command for command, result in results.items() if result.code != 2]
+
+
+def _excused(errors, runs, target):
+    """The lint errors of the original, and those that a rewrite only brings to light."""
+    excused = set(errors)
+    if not runs:
+        excused.add("E017")  # inlining shows shapes to the node that they make fail
+    if target.is_dir():
+        excused.add("D001")  # a new signature makes outputs of loose ends, and --keep keeps dead ones
+    if "E012" in errors:
+        excused.add("E015")  # nothing can refer to an illegal name
+    return excused
 
 
 def _interface(dice, graph, names):
@@ -99,14 +116,10 @@ def _interface(dice, graph, names):
     return options
 
 
-def _still_valid(interface):
-    return [option for option in interface if not option.startswith("--set")]
-
-
-def _lint_errors(path, interface, must_load=False):
+def _lint_errors(path, interface):
+    """None if the file cannot be checked."""
     result = invoke("lint", path, *interface, "--format=json")
     if result.code == 2:
-        assert not must_load, f"what was written cannot be checked\n{result.output[:500]}"
-        return set()
+        return None
     files = json.loads(result.output)["files"]
     return {each["code"] for file in files for each in file["diagnostics"] if each["severity"] == "error"}

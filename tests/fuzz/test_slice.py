@@ -1,32 +1,29 @@
 """A few seconds of `make fuzz`, with the same inputs each time and without atheris."""
 
+import os
 import random
-from collections import Counter
+import re
+import subprocess
+import sys
 
 import pytest
 
 from graphopt.passes import pipeline
 from tests.fuzz import structural
 from tests.fuzz.readers import READERS
+from tests.support.paths import ROOT
 
 
-def reached(target, seeds, tmp_path):
-    counts = Counter()
-    for seed in seeds:
-        (folder := tmp_path / str(seed)).mkdir()
-        counts.update(target(seed, folder))
-    return counts
-
-
-def test_mutated_graphs_through_every_command(tmp_path):
-    counts = reached(structural.commands, range(60), tmp_path)
-    assert len(counts) == 9
-    assert min(counts.values()) >= 5
-
-
-def test_odd_arguments_for_kernels(tmp_path):
-    counts = reached(structural.kernels, range(600), tmp_path)
-    assert min(counts["fold"], counts["run"]) >= 100
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's cap on memory")
+@pytest.mark.parametrize(("target", "count", "kinds"), [("commands", 60, 9), ("kernels", 600, 2)])
+def test_structural_inputs(target, count, kinds):
+    command = [sys.executable, "-m", "tests.fuzz.campaign", target, "0", str(count)]
+    environment = os.environ | {"MALLOC_ARENA_MAX": "1"}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = [int(number) for number in re.findall(r"\d+", done.stdout.partition("result:")[2])]
+    assert len(results) == kinds
+    assert min(results) > count / 10, "most inputs are refused before they reach the code"
 
 
 @pytest.mark.parametrize("name", READERS)
@@ -46,4 +43,6 @@ def test_a_fault_in_a_pass_is_noticed(tmp_path, monkeypatch):
 
     monkeypatch.setattr(pipeline, "check_after", broken)
     with pytest.raises(Exception, match="planted"):
-        reached(structural.commands, range(20), tmp_path)
+        for seed in range(20):
+            (folder := tmp_path / str(seed)).mkdir()
+            structural.commands(seed, folder)

@@ -15,7 +15,7 @@ SPEC = {"feeds": {"x": {"dtype": "float32", "shape": [2]}, "p": {"dtype": "bool"
 
 def function(name, *steps, **attrs):
     """A function of one float that applies Sin, then each of the named functions."""
-    proto = pb.FunctionDef(attr=attrs)
+    proto = pb.FunctionDef(attr={key: pb.AttrValue(**value) for key, value in attrs.items()})
     proto.signature.name = name
     proto.signature.input_arg.add(name="x", type=pb.DT_FLOAT)
     proto.signature.output_arg.add(name="y", type=pb.DT_FLOAT)
