@@ -91,12 +91,13 @@ def make_const(
     *,
     control_inputs: Iterable[str] = (),
     placed_like: Node | None = None,
+    may_splat: bool = True,
 ) -> Node:
     """A Const with the device and colocation of `placed_like`. Quantised types need `dtype`."""
     dtype = dtypes.from_numpy(value.dtype) if dtype is None else dtypes.base(dtype)
     proto = pb.NodeDef()
     proto.attr["dtype"].type = dtype  # type: ignore[assignment]
-    encode_tensor(value, dtype, proto.attr["value"].tensor, splat=is_stored_as_splat(value))
+    encode_tensor(value, dtype, proto.attr["value"].tensor, splat=may_splat and is_stored_as_splat(value))
     if placed_like is not None:
         proto.device = placed_like.device
         if entries := placed_like.colocation:

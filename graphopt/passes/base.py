@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphopt.analysis.inference import Inference, infer
-from graphopt.analysis.limits import Limits
+from graphopt.analysis.limits import Limits, Work
 from graphopt.ir.changes import Patch
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
@@ -54,10 +54,14 @@ class Scope:
     malformed: frozenset[str] = frozenset()
     """The frozen nodes that do not fit their signature. They are tolerated in case they turn out dead."""
     limits: Limits = field(default_factory=Limits)
+    work: Work = field(default_factory=Work)
+    """Shared by every scope of a rewrite, so that neither rounds nor functions multiply the limit."""
     library: Library = field(kw_only=True)
     is_differentiable: bool = False
     """Whether TensorFlow may yet take gradients of it, as of the functions of a SavedModel's objects."""
 
+    earlier_links: list[tuple[str, str]] = field(default_factory=list)
+    """Colocation before any pass ran: a node that has gone may have held a group together."""
     skips: dict[tuple[str, str], Skip] = field(default_factory=dict)
     folds: dict[str, Fold] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
@@ -78,12 +82,21 @@ class Scope:
     def inference(self) -> Inference:
         """Shapes and values in the graph as it is now, computed once per revision."""
         if self._inference is None or self._inference[0] != self.graph.revision:
-            self._inference = None  # free the old values first
+            self.forget_inference()
             found = infer(
-                self.graph, fed=self.fed, opaque=self.malformed, frozen=self.frozen, limits=self.limits
+                self.graph,
+                fed=self.fed,
+                opaque=self.malformed,
+                frozen=self.frozen,
+                limits=self.limits,
+                work=self.work,
             )
             self._inference = self.graph.revision, found
         return self._inference[1]
+
+    def forget_inference(self) -> None:
+        """Free the values that it holds."""
+        self._inference = None
 
     def skip(self, node: Node, reason: str, by: str) -> None:
         """Record why the pass named `by` left a node alone. It is reported if the node survives."""

@@ -6,7 +6,6 @@ folded. Nodes whose value changes get new names. This is the one pass that may c
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -20,17 +19,16 @@ from graphopt.ir.node import Node, TensorRef
 from graphopt.ir.tensors import TensorError
 from graphopt.passes.base import Pass, Scope
 from graphopt.passes.channel_steps import BATCH_NORMS, STEP_OPS, Channels, Step, read_step
-from graphopt.passes.plumbing import is_marked
+from graphopt.passes.plumbing import is_marked, when_well_formed
 from graphopt.passes.replacing import Replacements, in_place_of
 
 NAME = "batch-norm"
 _LAYERS = frozenset({"Conv2D", "DepthwiseConv2dNative", "MatMul"})
 _CARRIERS = frozenset({"Identity", "Enter", "Switch"})  # how weights get into a loop or a branch
-_FLOATS: dict[int, type[np.floating]] = {
-    dtypes.FLOAT16: np.float16,
-    dtypes.FLOAT32: np.float32,
-    dtypes.FLOAT64: np.float64,
-}
+_FLOATS = frozenset({dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64})
+_MAX_CHANNELS = 1 << 22  # a few bytes of repeated value can claim any number
+_NO_LAYER = "it does not follow a Conv2D, depthwise convolution or MatMul in float16, float32 or float64"
+_NOT_STORED = "the weights before it are not a stored constant"
 _OUT_OF_RANGE = "the folded weights or bias would not fit their type"
 
 
@@ -43,16 +41,18 @@ class _Planner:
         self.scope.forget_skips(NAME)
         for node in self.graph:
             if node.op in BATCH_NORMS:  # unless a better reason turns up
-                self.scope.skip(node, "it does not follow a float convolution or MatMul", NAME)
+                follows_layer = self.is_layer(self.graph[node.inputs[0].node])
+                self.scope.skip(node, _NOT_STORED if follows_layer else _NO_LAYER, NAME)
         with np.errstate(all="ignore"):
             for node in self.graph.execution_order():
-                if node.op in _LAYERS and (channels := self.channels(node)):
+                if self.is_layer(node) and (channels := self.channels(node)):
                     self.fold(node, channels, self.steps_after(node, channels))
         return self.replacements.patches()
 
+    def is_layer(self, node: Node) -> bool:
+        return node.op in _LAYERS and node.attr("T") in _FLOATS
+
     def channels(self, layer: Node) -> Channels | None:
-        if layer.name in self.scope.malformed or layer.attr("T") not in _FLOATS:
-            return None
         if not any(reader.op in STEP_OPS for reader in self.graph.consumers(layer.name)):
             return None
         found = self.scope.inference()
@@ -62,8 +62,7 @@ class _Planner:
         if shape is None or axis is None or layer.name in found.dead or layer.name in found.conflicts:
             return None
         size = shape[axis]
-        is_sane = size and size * np.dtype(np.float64).itemsize <= self.scope.limits.max_constant_bytes
-        return Channels(len(shape), axis, size) if size and is_sane else None
+        return Channels(len(shape), axis, size) if size and size <= _MAX_CHANNELS else None
 
     def steps_after(self, layer: Node, channels: Channels) -> list[Step]:
         """The longest run of steps that only feed each other."""
@@ -73,8 +72,6 @@ class _Planner:
         while True:
             readers, following = self.graph.consumers(last.name), None
             for reader in readers:
-                if reader.name in scope.malformed:
-                    continue
                 step = read_step(reader, TensorRef(last.name), channels, found)
                 if isinstance(step, Step):
                     step = self.why_not_joined(last, reader, len(readers)) or step
@@ -113,9 +110,8 @@ class _Planner:
         scale, shift = _combined(steps)
         if scale is None and sum(step.shift is not None for step in steps) < 2:
             return
-        bias = (
-            None if shift is None else np.broadcast_to(shift, channels.size).astype(_FLOATS[layer.attr("T")])
-        )
+        dtype = dtypes.to_numpy(layer.attr("T"))
+        bias = None if shift is None else np.broadcast_to(shift, channels.size).astype(dtype)
         feeders = [] if scale is None else self.scaled_weights(layer, np.broadcast_to(scale, channels.size))
         if bias is not None and not np.isfinite(bias).all():
             feeders = _OUT_OF_RANGE
@@ -139,8 +135,8 @@ class _Planner:
             if "quant" in node.op.lower() or node.op == "Cast":
                 return "the weights before it are quantised (see --fold-quantized)"
             if node.op != "Const" and node.op not in _CARRIERS:
-                return "the weights before it are not a stored constant"
-            is_shared = node.name in self.scope.roots or len(self.graph.consumers(node.name)) > 1
+                return _NOT_STORED
+            is_shared = node.name in self.scope.roots or self.graph.consumer_count(node.name) > 1
             if is_shared or reader.producers.count(node.name) > 1:
                 return "the weights before it are shared, and would be duplicated"
             if node.op == "Const":
@@ -157,10 +153,10 @@ class _Planner:
         if weights is None:
             return _OUT_OF_RANGE
         name = self.replacements.new_name(f"{node.name}/scaled")
-        return [
-            make_const(name, weights, control_inputs=node.control_inputs, placed_like=node),
-            *path[-2::-1],
-        ]
+        const = make_const(
+            name, weights, control_inputs=node.control_inputs, placed_like=node, may_splat=False
+        )
+        return [const, *path[-2::-1]]
 
     def replace(self, layer: Node, feeders: list[Node], steps: list[Step], bias: Array | None) -> None:
         replacements, last = self.replacements, steps[-1].node
@@ -200,9 +196,10 @@ def _combined(steps: list[Step]) -> tuple[Array | None, Array | None]:
 
 def _scale_weights(layer: Node, weights: Array, scale: Array) -> Array | None:
     """None if the type cannot hold the result."""
+    is_transposed = layer.op == "MatMul" and layer.attr("transpose_b")
     if layer.op == "DepthwiseConv2dNative":
         scale = scale.reshape(weights.shape[-2:])
-    elif layer.op == "MatMul" and layer.attr("transpose_b"):
+    elif is_transposed:
         scale = scale[:, np.newaxis]
     if weights.dtype != np.float16:
         factors = scale.astype(weights.dtype)
@@ -212,8 +209,8 @@ def _scale_weights(layer: Node, weights: Array, scale: Array) -> Array | None:
         return scaled if np.isfinite(scaled).all() else None
     # A channel whose weights all fall below float16's normal range would lose its precision.
     exact = weights * scale
-    by_channel = exact.T if scale.shape == (scale.size, 1) and layer.op == "MatMul" else exact
-    largest = np.abs(by_channel).reshape(-1, math.prod(scale.shape)).max(axis=0, initial=0)
+    by_channel = exact.T if is_transposed else exact
+    largest = np.abs(by_channel).reshape(-1, scale.size).max(axis=0, initial=0)
     limits = np.finfo(np.float16)
     fits = (largest == 0) | ((largest >= limits.tiny) & (largest <= limits.max))
     return exact.astype(np.float16) if fits.all() else None
@@ -222,5 +219,5 @@ def _scale_weights(layer: Node, weights: Array, scale: Array) -> Array | None:
 FOLD_BATCH_NORMS = Pass(
     NAME,
     "Fold batch norms and per-channel scales and shifts into the layer before. May change rounding.",
-    lambda scope: _Planner(scope).plan(),
+    when_well_formed(lambda scope: _Planner(scope).plan()),
 )

@@ -25,6 +25,7 @@ from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef, per_definition
 from graphopt.ir.tensors import TensorError
 from graphopt.ops.effects import why_impure
 from graphopt.passes.base import Pass, Scope
+from graphopt.passes.plumbing import when_well_formed
 
 _SAMPLE = 16  # elements that tell most weights apart
 _ANNOTATIONS = frozenset({COLOCATION_ATTR, "_output_shapes"})
@@ -102,8 +103,12 @@ class _Sweep:
 
     @cached_property
     def groups(self) -> dict[str, str]:
-        """The first name in each node's colocation group."""
-        return {name: group[0] for group in colocation_groups(colocation_links(self.graph)) for name in group}
+        """The first name in each node's colocation group, unless the node is all that is left of it."""
+        graph, found = self.graph, dict[str, str]()
+        for group in colocation_groups([*self.scope.earlier_links, *colocation_links(graph)]):
+            if len(members := [name for name in group if name in graph]) > 1:
+                found |= dict.fromkeys(members, members[0])
+        return found
 
 
 def _commutes(node: Node) -> bool:
@@ -169,5 +174,5 @@ def _without_repeated_end(values: Array) -> Array:
 MERGE_DUPLICATES = Pass(
     "duplicates",
     "Merge equal constants, and equal pure computations.",
-    lambda scope: _Sweep(scope).plan(),
+    when_well_formed(lambda scope: [_Sweep(scope).plan()]),
 )

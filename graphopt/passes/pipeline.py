@@ -56,7 +56,7 @@ class _Run:
         self.progress("checking")
         ops_before = count_ops(graph)
         faults = {body.function_name: check_before(body) for body in graph.bodies()}
-        links, nodes_before = colocation_links(graph), dict(graph.nodes)
+        links, nodes_before = colocation_links(graph), graph.nodes.copy()
         self.scopes = scopes = Scopes(graph, self.options)
         top = scopes.of_graph()
         if links:

@@ -26,6 +26,12 @@ def in_place_of(node: Node, op: str) -> NodeBuilder:
     return builder.attr(COLOCATION_ATTR, node.colocation)
 
 
+def _is_only_an_operand(node: Node) -> bool:
+    if node.op == "Const":
+        return bool(node.control_inputs)
+    return node.op in _SHAPE_ARITHMETIC and {dtypes.INT32, dtypes.INT64}.issuperset(node.output_dtypes or ())
+
+
 class Replacements:
     """A patch in the making, whose nodes wait for whatever the inputs that they dropped waited for."""
 
@@ -85,11 +91,9 @@ class Replacements:
 
     @cached_property
     def _anchors(self) -> Anchors:
-        arithmetic = {
+        operands = {
             node.name
             for node in self._graph
-            if node.op in _SHAPE_ARITHMETIC
-            and node.name not in self._scope.frozen
-            and {dtypes.INT32, dtypes.INT64}.issuperset(node.output_dtypes or ())
+            if node.name not in self._scope.frozen and _is_only_an_operand(node)
         }
-        return Anchors(self._scope, arithmetic, self.patch)
+        return Anchors(self._scope, operands, self.patch)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphopt.ir import dtypes
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
-from graphopt.ir.tensors import distinct_part
 from graphopt.passes.simplify.rules import Rewrite, Rule, View, copy_of
 
 _INTEGERS = frozenset({
@@ -34,11 +33,6 @@ def _copy_if(holds: Callable[[Node, View], bool], index: int = 0) -> Rule:
     return lambda node, view: copy_of(node.inputs[index]) if holds(node, view) else None
 
 
-def _is_filled_with(number: int, tensor: TensorRef, view: View) -> bool:
-    value = view.known(tensor).value
-    return value is not None and bool((distinct_part(value) == number).all())
-
-
 def _fits_into(shape: Shape, target: Shape) -> bool:
     """Whether broadcasting with `shape` is sure to leave `target` as it is."""
     if shape is None or target is None or len(shape) > len(target):
@@ -49,13 +43,15 @@ def _fits_into(shape: Shape, target: Shape) -> bool:
 
 def _neutral_operand(node: Node, view: View) -> Rewrite | None:
     neutral, positions, exact_for = _NEUTRAL[node.op]
+    if node.op.startswith("Logical") and view.origin(node.inputs[0]) == view.origin(node.inputs[1]):
+        return copy_of(node.inputs[0])
     for position in positions:
         operand, other = node.inputs[position], node.inputs[1 - position]
         if (
             view.known(operand).is_constant
             and node.attr("T", dtypes.BOOL) in exact_for
             and _fits_into(view.shape(operand), view.shape(other))
-            and _is_filled_with(neutral, operand, view)
+            and view.is_filled_with(operand, neutral)
         ):
             return copy_of(other)
     return None
@@ -65,7 +61,7 @@ def _constant_select(node: Node, view: View) -> Rewrite | None:
     condition, if_true, if_false = node.inputs
     for truth, chosen, other in ((1, if_true, if_false), (0, if_false, if_true)):
         # Select, unlike SelectV2, does not broadcast its branches.
-        if _is_filled_with(truth, condition, view) and (
+        if view.is_filled_with(condition, truth) and (
             node.op == "Select"
             or all(_fits_into(view.shape(tensor), view.shape(chosen)) for tensor in (condition, other))
         ):
@@ -138,7 +134,7 @@ def _concat_without_empties(node: Node, view: View) -> Rewrite | None:
     return None
 
 
-_pads_nothing = _copy_if(lambda node, view: _is_filled_with(0, node.inputs[1], view))
+_pads_nothing = _copy_if(lambda node, view: view.is_filled_with(node.inputs[1], 0))
 _reduces_nothing = _copy_if(lambda node, view: view.constant_ints(node.inputs[1]) == ())
 REDUCTIONS = ("Sum", "Prod", "Mean", "Max", "Min", "All", "Any")
 
@@ -158,5 +154,5 @@ RULES: dict[str, Rule] = {
     "Split": _copy_if(lambda node, _view: node.attr("num_split") == 1, index=1),
     "SplitV": _copy_if(lambda node, _view: node.attr("num_split") == 1),
     "StridedSlice": _copy_if(_strides_over_everything),
-    "Tile": _copy_if(lambda node, view: _is_filled_with(1, node.inputs[1], view)),
+    "Tile": _copy_if(lambda node, view: view.is_filled_with(node.inputs[1], 1)),
 }

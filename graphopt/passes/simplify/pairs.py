@@ -8,6 +8,8 @@ from graphopt.ir import dtypes
 from graphopt.ir.node import Node, TensorRef
 from graphopt.passes.simplify.rules import Rewrite, Rule, View, copy_of, same_axis
 
+_MAX_SHARED_PACK = 16
+
 
 def _applied_twice(node: Node, view: View) -> Rewrite | None:
     inner = view.producer(node)
@@ -35,7 +37,7 @@ def _two_transposes(node: Node, view: View) -> Rewrite | None:
         return copy_of(inner.inputs[0], inner)
     if not view.is_private(inner):
         return None
-    return Rewrite("Transpose", inner.inputs[:1], inner, np.array(order, np.int32))
+    return Rewrite("Transpose", inner.inputs[:1], inner, np.array(order, np.int32), {"Tperm": dtypes.INT32})
 
 
 def _unit_axis_and_back(node: Node, view: View) -> Rewrite | None:
@@ -67,7 +69,7 @@ def _element_of_pack(node: Node, view: View) -> Rewrite | None:
     if masks != [1, 0, 0] or len(begin) != 1 or view.ints(node.inputs[3]) != (1,):
         return None
     # Each reader has to wait for all the other elements, so a long list would cost its square.
-    is_affordable = count <= 16 or view.is_private(inner)
+    is_affordable = count <= _MAX_SHARED_PACK or view.is_private(inner)
     return copy_of(inner.inputs[begin[0]], inner) if -count <= begin[0] < count and is_affordable else None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape
@@ -11,6 +12,7 @@ from graphopt.passes.simplify.no_ops import REDUCTIONS, only_on_unit_axes
 from graphopt.passes.simplify.rules import Rewrite, Rule, View, copy_of
 
 _MAX_INT32 = 2**31 - 1
+_INT32_TARGET = {"Tshape": dtypes.INT32}
 
 
 def _only_reshapes(node: Node, view: View) -> bool:
@@ -51,6 +53,21 @@ def _ignores_input_shape(reshape: Node, view: View) -> bool:
     return target is not None and target.count(None) + (0 in target) + (-1 in target) <= 1
 
 
+def _into_reduction(inner: Node, shape: Shape, view: View) -> Rewrite | None:
+    """A reduction gives `shape` itself, if it only has to keep the axes that it drops, or the reverse."""
+    if inner.op not in REDUCTIONS or not view.is_private(inner):
+        return None
+    whole, axes = view.shape(inner.inputs[0]), view.constant_ints(inner.inputs[1])
+    if not whole or axes is None:
+        return None
+    reduced, keep_dims = {axis % len(whole) for axis in axes}, not inner.attr("keep_dims")
+    dims = [
+        1 if axis in reduced else size for axis, size in enumerate(whole) if keep_dims or axis not in reduced
+    ]
+    attrs = {"Tidx": inner.attr("Tidx"), "keep_dims": keep_dims}
+    return Rewrite(inner.op, inner.inputs, inner, attrs=attrs) if tuple(dims) == shape else None
+
+
 def _simplify(node: Node, view: View) -> Rewrite | None:
     if not _only_reshapes(node, view):
         return None
@@ -67,10 +84,12 @@ def _simplify(node: Node, view: View) -> Rewrite | None:
             if _ignores_input_shape(node, view):
                 return Rewrite("Reshape", (source, node.inputs[1]), inner)
         elif view.is_private(inner) and (target := _as_target(shape)) is not None:
-            return Rewrite("Reshape", (source,), inner, target)
+            return Rewrite("Reshape", (source,), inner, target, _INT32_TARGET)
+    elif inner is not None and is_settled and (rewrite := _into_reduction(inner, shape, view)):
+        return rewrite
     is_computed = node.op == "Reshape" and not view.known(node.inputs[1]).is_constant
     if is_computed and (target := _as_target(shape)) is not None:
-        return Rewrite("Reshape", (data,), operand=target)
+        return Rewrite("Reshape", (data,), operand=target, attrs=_INT32_TARGET)
     return None
 
 

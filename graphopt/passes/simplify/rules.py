@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ir.shapes import Dim, Shape
+from graphopt.ir.tensors import distinct_part
 from graphopt.ops.known import Known
 from graphopt.passes.base import Scope
 from graphopt.passes.plumbing import is_marked
@@ -24,6 +25,8 @@ class Rewrite(NamedTuple):
     """The producer that the rule looked through."""
     operand: Array | None = None
     """A new constant, to be the last input."""
+    attrs: Mapping[str, Any] | None = None
+    """Those of a new op besides `T`."""
 
 
 def copy_of(tensor: TensorRef, bypassed: Node | None = None) -> Rewrite:
@@ -36,6 +39,7 @@ class View:
 
     def __init__(self, scope: Scope, rewritten: Mapping[str, Node]) -> None:
         self._scope, self._rewritten, self._found = scope, rewritten, scope.inference()
+        self._filled: dict[tuple[TensorRef, int], bool] = {}
         self.operands: dict[TensorRef, Known] = {}
         """The Consts that rewrites added."""
         self.copies: dict[TensorRef, TensorRef] = {}
@@ -58,6 +62,13 @@ class View:
         ints = self.ints(tensor)
         return None if ints is None or None in ints else ints  # type: ignore[return-value]
 
+    def is_filled_with(self, tensor: TensorRef, number: int) -> bool:
+        """Whether the tensor is a constant whose every element is `number`."""
+        if (tensor, number) not in self._filled:
+            value = self.known(tensor).value
+            self._filled[tensor, number] = value is not None and bool((distinct_part(value) == number).all())
+        return self._filled[tensor, number]
+
     def origin(self, tensor: TensorRef) -> TensorRef:
         """The tensor behind any plain Identities."""
         return self.copies.get(tensor, tensor)
@@ -75,7 +86,7 @@ class View:
 
     def is_private(self, node: Node) -> bool:
         """Whether the node goes once its one reader has bypassed it."""
-        return self._scope.is_removable(node.name) and len(self._scope.graph.consumers(node.name)) == 1
+        return self._scope.is_removable(node.name) and self._scope.graph.consumer_count(node.name) == 1
 
 
 Rule = Callable[[Node, View], Rewrite | None]

@@ -10,22 +10,19 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from graphopt.analysis.aliasing import mutable_values
-from graphopt.ir import dtypes
 from graphopt.ir.changes import Patch
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.known import Known
 from graphopt.passes.base import Pass, Scope
-from graphopt.passes.plumbing import is_marked
+from graphopt.passes.plumbing import is_marked, when_well_formed
 from graphopt.passes.replacing import Replacements, in_place_of
-from graphopt.passes.simplify import no_ops, pairs, reshapes
+from graphopt.passes.simplify import no_ops, pairs, products, reshapes
 from graphopt.passes.simplify.rules import Rewrite, View
 
 NAME = "simplify"
-_FAMILIES = (no_ops.RULES, pairs.RULES, reshapes.RULES)
+_FAMILIES = (no_ops.RULES, pairs.RULES, products.RULES, reshapes.RULES)
 _RULES = {op: [family[op] for family in _FAMILIES if op in family] for each in _FAMILIES for op in each}
 _MAX_STEPS = 16  # per node and sweep, or many readers of one long chain would each walk it
-# The name of the second input and of its type attr, for the ops that a rule may give a new one.
-_OPERANDS = {"Reshape": ("shape", "Tshape"), "Transpose": ("perm", "Tperm")}
 
 
 class _Sweep:
@@ -73,8 +70,10 @@ class _Sweep:
         ]
         if rewrite.operand is None:
             return self.replacements.put(_build(node, rewrite), replaced, dropped)
-        operand = _OPERANDS[rewrite.op][0], rewrite.operand
-        node = self.replacements.put(_build(node, rewrite), replaced, dropped, operand)
+        node = _build(node, rewrite)
+        assert node.signature is not None
+        operand = node.signature.inputs[-1].name, rewrite.operand
+        node = self.replacements.put(node, replaced, dropped, operand)
         view.operands[node.inputs[-1]] = Known.of(rewrite.operand)
         return node
 
@@ -85,19 +84,21 @@ class _Sweep:
 
 def _build(node: Node, rewrite: Rewrite) -> Node:
     """The replacement, but for a new operand and the control inputs that stand for dropped inputs."""
-    if rewrite.op == node.op and rewrite.operand is None:
+    if rewrite.op == node.op and rewrite.operand is None and rewrite.attrs is None:
         if node.has_attr("N"):
             node = node.edited(attrs={"N": len(rewrite.inputs) - 1})
         return node.rewired(inputs=rewrite.inputs)
     types = node.output_dtypes or ()
     builder = in_place_of(node, rewrite.op).input(*rewrite.inputs)
-    if rewrite.operand is not None:
-        builder.attr(_OPERANDS[rewrite.op][1], dtypes.INT32)
-    return builder.attr("T", types if rewrite.op == "IdentityN" else types[0]).build()
+    for name, value in (rewrite.attrs or {}).items():
+        builder.attr(name, value)
+    if rewrite.op not in ("All", "Any"):  # these take only booleans
+        builder.attr("T", types if rewrite.op == "IdentityN" else types[0])
+    return builder.build()
 
 
 SIMPLIFY = Pass(
     NAME,
     "Remove Reshapes, Transposes, Casts, products with one and the like that do nothing; join their chains.",
-    lambda scope: _Sweep(scope).plan(),
+    when_well_formed(lambda scope: _Sweep(scope).plan()),
 )
