@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 .PHONY: help demo test test-fast lint format schema op-table samples clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-12s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-16s %s\n", $$1, $$2}'
 
 demo: $(VENV)/.base ## Fold a sample graph into build/
 	@mkdir -p build
@@ -83,6 +83,33 @@ test-oldest: ## Run test-fast on the oldest dependencies that pyproject.toml adm
 	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check -c $(OLDEST)/constraints.txt --editable '.[test]'
 	$(OLDEST)/bin/python -m pytest -n 2 --dist loadfile -m "not tensorflow" $(ARGS)
 
-.PHONY: bench-verify
-bench-verify: $(VENV)/.oracle ## Time `verify` in numpy and in TensorFlow: make bench-verify ARGS=resnet50.pb
-	$(BIN)/python -m benchmarks.verify_speed $(ARGS)
+.PHONY: bench bench-speed bench-scale bench-million bench-nodes bench-inference bench-verify bench-docs
+WORKLOADS ?= build/workloads
+RECORD := $(BIN)/python -m benchmarks.record
+
+bench: ## Run every benchmark but bench-million, even past a missed target
+	@$(MAKE) --no-print-directory --keep-going bench-speed bench-scale bench-nodes bench-inference bench-verify
+
+bench-speed: $(VENV)/.oracle $(WORKLOADS)/RUN.json ## Time and memory against Grappler
+	$(RECORD) run speed benchmarks.speed $(WORKLOADS) $(ARGS)
+
+bench-scale: $(VENV)/.base ## Every command at ten times the nodes, on awkward shapes
+	$(RECORD) run scale benchmarks.scale $(ARGS)
+
+bench-million: $(VENV)/.base ## The same, up to a million nodes
+	$(RECORD) run million benchmarks.scale --million $(ARGS)
+
+bench-nodes: $(VENV)/.oracle $(WORKLOADS)/RUN.json ## Node counts against Grappler
+	$(RECORD) run nodes benchmarks.node_counts $(GRAPHOPT_CORPUS) $(WORKLOADS)
+
+bench-inference: $(VENV)/.test $(VENV)/.oracle $(WORKLOADS)/RUN.json ## How fast the optimised models run
+	$(RECORD) run inference benchmarks.inference_time $(WORKLOADS) $(ARGS)
+
+bench-verify: $(VENV)/.oracle $(WORKLOADS)/RUN.json ## Time `verify` in numpy and in TensorFlow
+	$(RECORD) run verify benchmarks.verify_speed $(WORKLOADS)/resnet50.pb $(ARGS)
+
+bench-docs: $(VENV)/.base ## Copy the latest results into docs/benchmarks.md
+	$(RECORD) docs
+
+$(WORKLOADS)/RUN.json: | $(VENV)/.oracle
+	$(BIN)/python -m benchmarks.workloads $(WORKLOADS)

@@ -15,11 +15,14 @@ SIZES = {
     "inputs": (100_000, "inputs"),
     "constant_conds": (5_000, "conds"),
     "live_conds": (5_000, "conds"),
+    "constant_ifs": (5_000, "Ifs"),
+    "idle_loops": (1_000, "loops"),
     "nested_loops": (200, "loops"),
     "control_chain": (10_000, "links"),
+    "assert_chain": (5_000, "links"),
     "functions": (1_000, "functions"),
     "nested_functions": (1_000, "functions"),
-    "synthetic": (5_000, "blocks"),
+    "synthetic": (2_000, "blocks"),
 }
 """The larger size of each shape in `benchmarks.shapes`."""
 MILLION_NODES = {"chain": (1_000_000, "nodes"), "synthetic": (53_000, "blocks")}

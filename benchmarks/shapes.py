@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.sketch import BOOL, new_function, new_graph
+from benchmarks.sketch import BOOL, FLOATS, new_function, new_graph
 
 
 def chain(nodes):
@@ -64,23 +64,58 @@ def live_conds(count):
     return _deciding_conds(count, lambda g: g.placeholder("x"))
 
 
+def constant_ifs(count):
+    """Like `constant_conds`, as TensorFlow 2 writes them."""
+    graph, g = new_graph()
+    branches = {}
+    for attr, op in ("then_branch", "Abs"), ("else_branch", "Neg"):
+        new_function(graph, op.lower(), "out:y:0").op("out", op, "x")
+        branches[attr] = {"func": {"name": op.lower()}}
+    x, zero = g.number("x", 0.25), g.number("zero", 0)
+    for i in range(count):
+        test = g.op(f"test{i}", "Less", x, zero)
+        x = g.node(
+            f"if{i}", "StatelessIf", [test, x], Tcond={"type": BOOL}, Tin=FLOATS, Tout=FLOATS, **branches
+        )
+    g.op("out", "AddV2", x, g.placeholder("y"))
+    return graph
+
+
+def _open_loop(g, scope, x, limit):
+    """The start of `while x < limit`. Returns x in the body."""
+    enter = g.op(scope + "enter", "Enter", x, frame_name={"s": scope.encode()})
+    merge = g.op(scope + "merge", "Merge", enter, scope + "next", N={"i": 2})
+    test = g.op(scope + "test", "Less", merge, g.number(scope + "limit", limit, "^" + merge))
+    switch = g.op(scope + "switch", "Switch", merge, g.node(scope + "cond", "LoopCond", [test]))
+    return g.op(scope + "body", "Identity", switch + ":1")
+
+
+def _close_loop(g, scope, x):
+    """Go round with `x + (2 + 18)`. Returns the loop's result."""
+    terms = [g.number(f"{scope}k{value}", value, f"^{scope}body") for value in (2, 18)]
+    total = g.op(scope + "add", "AddV2", x, g.op(scope + "step", "AddV2", *terms))
+    g.op(scope + "next", "NextIteration", total)
+    return g.op(scope + "exit", "Exit", scope + "switch")
+
+
+def idle_loops(count):
+    """Loops in a row, each of which never runs because the one before does not."""
+    graph, g = new_graph()
+    x = g.number("x", 5)
+    for i in range(count):
+        x = _close_loop(g, f"loop{i}/", _open_loop(g, f"loop{i}/", x, limit=0))
+    g.op("out", "AddV2", x, g.placeholder("y"))
+    return graph
+
+
 def nested_loops(depth):
-    """Each loop runs the next, once, in its body: `while x < 10: x = inner(x) + (2 + 18)`."""
+    """Each loop runs the next, once, in its body."""
     graph, g = new_graph()
     x = g.op("start", "Tanh", g.placeholder("x"))
     for i in range(depth):
-        scope = f"loop{i}/"
-        enter = g.op(scope + "enter", "Enter", x, frame_name={"s": scope.encode()})
-        merge = g.op(scope + "merge", "Merge", enter, scope + "next", N={"i": 2})
-        test = g.op(scope + "test", "Less", merge, g.number(scope + "ten", 10, "^" + merge))
-        switch = g.op(scope + "switch", "Switch", merge, g.node(scope + "cond", "LoopCond", [test]))
-        x = g.op(scope + "body", "Identity", switch + ":1")
+        x = _open_loop(g, f"loop{i}/", x, limit=10)
     for i in reversed(range(depth)):
-        scope = f"loop{i}/"
-        terms = [g.number(f"{scope}k{value}", value, f"^{scope}body") for value in (2, 18)]
-        total = g.op(scope + "add", "AddV2", x, g.op(scope + "step", "AddV2", *terms))
-        g.op(scope + "next", "NextIteration", total)
-        x = g.op(scope + "exit", "Exit", scope + "switch")
+        x = _close_loop(g, f"loop{i}/", x)
     return graph
 
 
@@ -95,6 +130,17 @@ def control_chain(links):
         constant = g.op(f"link{i}", "Identity" if i % 2 else "Neg", constant, "^" + side)
         x = g.op(f"live{i}", "AddV2", x, constant)
     g.op("out", "Merge", switch, x, N={"i": 2})
+    return graph
+
+
+def assert_chain(links):
+    """A chain of Identities, each of which waits for an Assert. A live node reads each."""
+    graph, g = new_graph()
+    x = link = total = g.placeholder("x")
+    for i in range(links):
+        test = g.op(f"test{i}", "Less", x, g.number(f"limit{i}", 1e6 + i))
+        link = g.op(f"link{i}", "Identity", link, "^" + g.node(f"assert{i}", "Assert", [test, x], T=FLOATS))
+        total = g.op(f"total{i}", "AddV2", total, link)
     return graph
 
 

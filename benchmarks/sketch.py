@@ -5,6 +5,8 @@ import numpy as np
 from graphopt.schema import pb
 
 FLOAT, INT, BOOL = pb.DT_FLOAT, pb.DT_INT32, pb.DT_BOOL
+FLOATS = {"list": pb.AttrValue.ListValue(type=[FLOAT])}
+"""The attr for a list of one float tensor."""
 _DTYPES = {"float32": FLOAT, "int32": INT, "bool": BOOL}
 _SCALAR_FIELDS = {FLOAT: "float_val", INT: "int_val", BOOL: "bool_val"}
 
@@ -49,9 +51,8 @@ class Sketch:
 
     def call(self, name, function, x):
         """A call of a function from one float to one float."""
-        floats = {"list": pb.AttrValue.ListValue(type=[FLOAT])}
         callee = {"func": pb.NameAttrList(name=function)}
-        return self.node(name, "PartitionedCall", [x], Tin=floats, Tout=floats, f=callee)
+        return self.node(name, "PartitionedCall", [x], Tin=FLOATS, Tout=FLOATS, f=callee)
 
 
 def new_graph():

@@ -28,6 +28,18 @@ class Evaluator:
     def __init__(self, limits: Limits, work: Work | None = None) -> None:
         self._limits, self._work = limits, work or Work()
         self._bytes_left = limits.max_total_bytes
+        self._routine_sizes: dict[object, tuple[int, int]] = {}
+
+    def evaluate_routine(self, node: Node, op: Op, inputs: Sequence[Known]) -> list[Known] | None:
+        """The values of a small elementwise node, if one of the same types and shapes has passed every check.
+
+        The checks take longer than such a kernel, and a large graph repeats a few kinds of node.
+        """
+        if (sizes := self._routine_sizes.get(_kind(node, inputs))) is None:
+            return None
+        arrays = [value for known in inputs if (value := known.value) is not None]
+        result = self._run(node, op, arrays, *sizes) if len(arrays) == len(inputs) else None
+        return result if isinstance(result, list) else None
 
     def evaluate(
         self, node: Node, op: Op, inputs: Sequence[Known], outputs: Sequence[Known]
@@ -61,10 +73,17 @@ class Evaluator:
             output_size += output_size // 8 * sum(max(each, default=0) for each in lengths)
         if reason := self.why_too_large(output_size, input_size):
             return reason
+        if dtypes.STRING in input_dtypes or dtypes.STRING in output_dtypes:
+            return self._run(node, op, arrays, input_size, output_size, _STRING_SLOWDOWN)
+        if op.is_elementwise and input_size + output_size <= min(limit, _FREE_STEPS):
+            self._routine_sizes[_kind(node, inputs)] = input_size, output_size
+        return self._run(node, op, arrays, input_size, output_size)
+
+    def _run(
+        self, node: Node, op: Op, arrays: list[Array], input_size: int, output_size: int, slowdown: int = 1
+    ) -> list[Known] | str:
         try:
-            steps = input_size + output_size + (op.work(node, *arrays) if op.work else 0)
-            if dtypes.STRING in input_dtypes or dtypes.STRING in output_dtypes:
-                steps *= _STRING_SLOWDOWN
+            steps = slowdown * (input_size + output_size + (op.work(node, *arrays) if op.work else 0))
             if not self._can_afford(steps, output_size):
                 return WORK_LIMIT_REACHED
             self._work.steps += steps
@@ -75,7 +94,7 @@ class Evaluator:
             return str(error)
         self._bytes_left -= output_size or sum(result.nbytes for result in results)
         keeps_bits = op.moves is not None or node.op == "Bitcast"
-        return list(map(Known.of, results if keeps_bits else map(_with_canonical_nans, results)))
+        return [Known(each.shape, each if keeps_bits else _with_canonical_nans(each)) for each in results]
 
     def _can_afford(self, steps: int, output_size: int) -> bool:
         steps_left = self._limits.max_total_steps - self._work.steps
@@ -94,6 +113,10 @@ def dense_bytes(known: Known, dtype: int) -> int | None:
     if shape is None or numpy_dtype is None or None in shape:
         return None
     return math.prod(shape) * numpy_dtype.itemsize  # type: ignore[arg-type]
+
+
+def _kind(node: Node, inputs: Sequence[Known]) -> object:
+    return node.op, node.input_dtypes, node.output_dtypes, *[known.shape for known in inputs]
 
 
 def _is_quantization(node: Node, inputs: Sequence[Known]) -> bool:

@@ -11,7 +11,6 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
-from operator import attrgetter
 from types import MappingProxyType
 
 import numpy as np
@@ -27,12 +26,11 @@ from graphopt.ir.shapes import common_shape
 from graphopt.ir.tensors import TensorError
 from graphopt.ops.effects import why_impure
 from graphopt.ops.evaluate import infer_outputs, op_table
-from graphopt.ops.known import MAX_PARTIAL_SIZE, UNKNOWN, Known
+from graphopt.ops.known import MAX_PARTIAL_SIZE, UNKNOWN, Known, is_constant
 from graphopt.ops.registry import Call, KernelError, Op, ShapeError, Unsupported
 
 _DEAD = Known()
 _NO_OP = Op()
-_is_constant = attrgetter("is_constant")
 
 
 class Inference:
@@ -40,6 +38,7 @@ class Inference:
 
     def __init__(self) -> None:
         self.outputs: dict[str, Sequence[Known]] = {}
+        """By node, in execution order."""
         self.dead: set[str] = set()
         """Nodes that constant predicates keep from running. Deadness analysis finds more."""
         self.declined: dict[str, str] = {}
@@ -209,7 +208,10 @@ class _Sweep:
 
     def visit_operation(self, node: Node, inputs: list[Known]) -> Sequence[Known]:
         found, op = self.found, self.ops.get(node.op, _NO_OP)
-        all_constant = bool(inputs) and all(map(_is_constant, inputs))
+        all_constant = bool(inputs) and all(map(is_constant, inputs))
+        may_be_routine = all_constant and op.is_elementwise and node.name not in self.frozen
+        if may_be_routine and (values := self.evaluator.evaluate_routine(node, op, inputs)):
+            return values
         try:
             outputs = infer_outputs(node, inputs)
         except ShapeError as error:
@@ -217,7 +219,7 @@ class _Sweep:
             if all_constant:
                 found.declined[node.name] = f"TensorFlow would fail here: {error}"
             return [UNKNOWN] * len(node.output_dtypes or ())
-        from_shapes = list(map(_is_constant, outputs))
+        from_shapes = list(map(is_constant, outputs))
         if not all_constant and not any(from_shapes):
             return outputs if op.moves is None else _move_elements(node, op, inputs) or outputs
         reason = self.frozen.get(node.name) or why_impure(node)

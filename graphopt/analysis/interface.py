@@ -64,7 +64,7 @@ def find_inputs(
 ) -> list[TensorRef]:
     """`fed`, and the placeholders that the outputs need beyond those, by name."""
     needed = graph.ancestors([ref.node for ref in outputs if ref not in fed], fed)
-    return sorted({TensorRef(name) for name in needed if graph[name].op in INPUT_OPS}.union(fed))
+    return sorted({TensorRef(n.name) for n in graph if n.op in INPUT_OPS and n.name in needed}.union(fed))
 
 
 def declared_shape(graph: Graph, node: Node) -> Shape:

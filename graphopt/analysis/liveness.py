@@ -180,7 +180,8 @@ class Liveness:
             return
         if self.stalling and not self.stalling.isdisjoint(node.producers):
             self.stalling.add(name)
-        runs = predicates.all_of(self.inputs(node))
+        has_one_input = len(node.inputs) == len(node.producers) == 1
+        runs = self.tensor(node.inputs[0]) if has_one_input else predicates.all_of(self.inputs(node))
         if op == "ControlTrigger":
             runs = self._opaque("fires", name) if name in self.stalling else TRUE
         elif op in PLACEHOLDERS and self.frames.frame_of(name) == ROOT:

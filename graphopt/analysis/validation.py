@@ -16,6 +16,7 @@ from graphopt.ir.definition import MAX_LIST_LENGTH
 from graphopt.ir.faults import INVALID_ATTR, MISSING_INPUT
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, per_definition
+from graphopt.ir.tensors import StoredTensor
 from graphopt.schema.signatures import Signature
 
 MISSING_OUTPUT = Rule(
@@ -110,15 +111,16 @@ class _Checker:
         self._suggestions: dict[str, str] = {}
 
     def check(self, node: Node) -> None:
-        expected = None
-        if node.signature is not None:
-            findings, expected = self._verdict(node, node.signature)
-            for finding in findings:
-                self.findings.append(replace(finding, node=node.name))
+        key = (node.op == "Const" and _const_dtypes(node)) or _declared_attrs(node)
+        if (verdict := self._verdicts.get(key)) is None:
+            verdict = self._verdicts[key] = self._judge(node)
+        findings, expected = verdict
+        for finding in findings:
+            self.findings.append(replace(finding, node=node.name))
         nodes = self._nodes
         actual = []
         for name, port in node.inputs:
-            outputs = nodes[name].output_dtypes if name in nodes else None
+            outputs = None if (source := nodes.get(name)) is None else source.output_dtypes
             actual.append(outputs[port] if outputs and port < len(outputs) else None)
         if tuple(actual) != expected:
             self.findings += self._input_faults(node, expected)
@@ -126,14 +128,12 @@ class _Checker:
             if name not in nodes:
                 self.findings.append(self._missing_input(node, name, "control input"))
 
-    def _verdict(self, node: Node, signature: Signature) -> _Verdict:
-        verdict = self._verdicts.get(key := _declared_attrs(node))
-        if verdict is None:
-            findings = tuple(_attr_faults(node, signature))
-            expected = None if findings else node.input_dtypes
-            findings = findings or tuple(_content_faults(node, signature, self._graph))
-            verdict = self._verdicts[key] = _Verdict(findings, expected)
-        return verdict
+    def _judge(self, node: Node) -> _Verdict:
+        if (signature := node.signature) is None:
+            return _Verdict((), None)
+        findings = tuple(_attr_faults(node, signature))
+        expected = None if findings else node.input_dtypes
+        return _Verdict(findings or tuple(_content_faults(node, signature, self._graph)), expected)
 
     def _input_faults(self, node: Node, expected: tuple[int, ...] | None) -> Iterator[Diagnostic]:
         missing = [name for name in dict.fromkeys(ref.node for ref in node.inputs) if name not in self._nodes]
@@ -177,10 +177,17 @@ class _Checker:
         )
 
 
+def _const_dtypes(node: Node) -> tuple[object, ...] | None:
+    """The same as `_declared_attrs` tells of a usual Const, but sooner: each has a definition of its own."""
+    value = node.attr("value", None)
+    return (node.output_dtypes, value.dtype) if node.output_dtypes and type(value) is StoredTensor else None
+
+
 @per_definition
 def _declared_attrs(node: Node) -> tuple[object, ...]:
     """All that a verdict depends on, which Consts of one dtype have in common too."""
-    assert node.signature is not None
+    if node.signature is None:
+        return ()
     key: list[object] = [node.signature]
     for value in map(node.stored_attrs.get, node.signature.attrs):
         if value is None:

@@ -331,10 +331,10 @@ class Graph:
         self._commit(edits, cause)
 
     def _dangling_inputs(self, edits: dict[str, Node | None], readers: set[str]) -> Iterator[tuple[str, str]]:
-        for name in readers.union(edits):
-            old = self._nodes.get(name)
-            node = edits.get(name, old)
-            for source in () if node is None else node.producers:
+        unedited = [self._nodes[name] for name in readers.difference(edits)]
+        for node in (*filter(None, edits.values()), *unedited):
+            name, old = node.name, self._nodes.get(node.name)
+            for source in node.producers:
                 if source in edits:
                     if edits[source] is None:
                         yield name, source

@@ -29,7 +29,7 @@ def read_graph_def(graph_def: pb.GraphDef) -> Graph:
             defects.append(
                 DUPLICATE_NAME.at(None, "has two different definitions", function=name, remedy=remedy)
             )
-    graph._fill(_read_nodes(graph_def.node, graph._definitions, defects))
+    graph._nodes = _read_nodes(graph_def.node, graph._definitions, defects)
     graph.defects = tuple(defects)
     # What remains, unknown fields included, is written back as it is. The nodes live on in the Graph.
     graph_def.ClearField("node")
@@ -41,9 +41,8 @@ def read_graph_def(graph_def: pb.GraphDef) -> Graph:
 
 def _read_nodes(
     protos: Iterable[pb.NodeDef], definitions: Definitions, defects: list[Diagnostic]
-) -> Iterable[Node]:
+) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
-    tensors: dict[str, TensorRef] = {}
     for proto in protos:
         name = proto.name
         if name in nodes:
@@ -54,13 +53,15 @@ def _read_nodes(
         inputs: list[TensorRef] = []
         controls: list[str] = []
         for text in proto.input[:]:  # a slice is read in one call
-            ref = tensors.get(text)
-            if ref is None:
-                if text[:1] == "^" and ":" not in text:
-                    controls.append(text[1:])
-                    continue
+            is_plain = text and ":" not in text
+            if is_plain and text[0] == "^":
+                controls.append(text[1:])
+                continue
+            if is_plain and (source := nodes.get(text)):
+                ref = TensorRef(source.name)  # one string for each name makes look-ups quick
+            else:
                 try:
-                    ref = tensors[text] = TensorRef.parse(text)
+                    ref = TensorRef.parse(text)
                 except InvalidArgumentError:
                     remedy = "Write it as 'node', 'node:1' or '^node'."
                     defects.append(
@@ -72,9 +73,7 @@ def _read_nodes(
                 defects.append(MALFORMED_INPUT.at(name, message, remedy="List control inputs last."))
             inputs.append(ref)
         nodes[name] = make_node(name, definitions.take(proto), tuple(inputs), tuple(controls))
-        if name and name[0] != "^" and ":" not in name:
-            tensors[name] = TensorRef(name)  # how most inputs spell it; one string makes look-ups quick
-    return nodes.values()
+    return nodes
 
 
 def encode_graph_def(graph: Graph) -> Iterator[bytes]:
@@ -107,6 +106,8 @@ def encode_graph_def(graph: Graph) -> Iterator[bytes]:
 
 def varint(number: int) -> bytes:
     """A length as protobuf writes it."""
+    if number <= 0x7F:
+        return number.to_bytes()
     groups = bytearray()
     while number > 0x7F:
         groups.append(number & 0x7F | 0x80)

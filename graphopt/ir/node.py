@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import wraps
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -20,6 +21,7 @@ COLOCATION_ATTR = "_class"
 COLOCATION_PREFIX = "loc:@"
 _Result = TypeVar("_Result")
 _REQUIRED: Any = object()
+_node_of = itemgetter(0)  # of a TensorRef
 
 
 class TensorRef(NamedTuple):
@@ -182,7 +184,7 @@ def make_node(
     control_inputs: tuple[str, ...] = (),
 ) -> Node:
     """The one place where Nodes are made."""
-    producers = (*[ref.node for ref in inputs], *control_inputs)
+    producers = (*map(_node_of, inputs), *control_inputs)
     return Node(name, definition.op, inputs, control_inputs, producers, definition.output_dtypes, definition)
 
 

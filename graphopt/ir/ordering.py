@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from heapq import heappop, heappush
+from operator import attrgetter
 
 from graphopt.ir.control_flow import MERGES, NEXT_ITERATIONS
 from graphopt.ir.node import Node
+
+_name_of = attrgetter("name")
 
 
 def sort_for_execution(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
     """Every node after its inputs (back edges aside), ties by name. Nodes behind a cycle come last."""
     # Ranks stand in for names: scoped names share long prefixes and are slow to compare.
-    names = sorted(nodes)
-    rank_of = dict(zip(names, range(len(names)), strict=True))
-    by_rank = [nodes[name] for name in names]
-    waiting = [0] * len(names)
-    waiters: list[list[int]] = [[] for _ in names]
+    by_rank = sorted(nodes.values(), key=_name_of)
+    rank_of = dict(zip(map(_name_of, by_rank), range(len(nodes)), strict=True))
+    waiting = [0] * len(nodes)
+    waiters: list[list[int]] = [[] for _ in by_rank]
     for rank, node in enumerate(by_rank):
         for name in node.producers:
             source = rank_of.get(name)
@@ -32,6 +34,6 @@ def sort_for_execution(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
             waiting[rank] -= 1
             if not waiting[rank]:
                 heappush(ready, rank)
-    if len(order) < len(names):
+    if len(order) < len(nodes):
         order += [node for node, count in zip(by_rank, waiting, strict=True) if count]
     return tuple(order)

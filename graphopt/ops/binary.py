@@ -78,7 +78,7 @@ def broadcasting(*names: str, work: Callable[..., int] | None = None) -> Callabl
                 check_broadcast(x, y)
             return function(call, x, y)
 
-        kernel(*names, work=work)(checked)
+        kernel(*names, is_elementwise=True, work=work)(checked)
         shape_rule(*names)(broadcast_rule)
         return function
 

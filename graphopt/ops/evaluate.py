@@ -69,10 +69,12 @@ def infer_outputs(node: Node, inputs: Sequence[Known]) -> list[Known]:
 
 
 def _as_known(result: Known | Shape) -> Known:
-    return result if isinstance(result, Known) else Known(result) if _is_possible(result) else UNKNOWN
+    return result if isinstance(result, Known) else _of_shape(result)
 
 
 @lru_cache(maxsize=1024)
-def _is_possible(shape: Shape) -> bool:
-    """A chain of nodes can double a rank or square a size at each step, without bound."""
-    return not shape or (len(shape) <= MAX_SHAPE_RANK and max(filter(None, shape), default=0) < 2**63)
+def _of_shape(shape: Shape) -> Known:
+    # A chain of nodes can double a rank or square a size at each step, without bound.
+    if shape and (len(shape) > MAX_SHAPE_RANK or max(filter(None, shape), default=0) >= 2**63):
+        return UNKNOWN
+    return Known(shape)

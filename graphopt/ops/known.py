@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
+
 import numpy as np
 
 from graphopt.ir.dtypes import Array
@@ -72,3 +74,5 @@ class Known:
 
 
 UNKNOWN = Known()
+is_constant = attrgetter("is_constant")
+"""For `map`, which in sweeps over every node is quicker than a generator."""

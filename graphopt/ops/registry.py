@@ -58,6 +58,8 @@ class Op:
     is how partly known shape values pass through it."""
     bounded: bool = False
     """The output shape depends on the values, but is never much larger than the inputs (Where, Unique)."""
+    is_elementwise: bool = False
+    """The output's shape follows from the inputs' shapes alone, whatever the attrs and values."""
     work: Callable[..., int] | None = None
     """`(node, *arrays)` to a rough count of steps, where that far exceeds the input and output sizes."""
 
@@ -67,7 +69,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def kernel(
-    *names: str, moves: slice | None = None, bounded: bool = False, work: Callable[..., int] | None = None
+    *names: str,
+    moves: slice | None = None,
+    bounded: bool = False,
+    is_elementwise: bool = False,
+    work: Callable[..., int] | None = None,
 ) -> Callable[[_Function], _Function]:
     """Register the numpy kernel of these pure ops."""
 
@@ -75,6 +81,7 @@ def kernel(
         for name in names:
             op = OPS.setdefault(name, Op())
             op.kernel, op.moves, op.bounded, op.work = function, moves, bounded, work
+            op.is_elementwise = is_elementwise
         return function
 
     return register

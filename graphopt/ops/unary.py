@@ -26,7 +26,7 @@ Unary = Callable[[Call, Array], Any]
 def elementwise(*names: str, work: Callable[..., int] | None = None) -> Callable[[Unary], Unary]:
     """Register the kernel of ops whose output is shaped like their only input."""
     shape_rule(*names)(same_shape)
-    return kernel(*names, work=work)
+    return kernel(*names, is_elementwise=True, work=work)
 
 
 # These only read or change bits, so denormals pass.

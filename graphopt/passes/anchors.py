@@ -39,10 +39,22 @@ class Anchors:
         # Remembered where paths fork, so that no stretch of the graph is walked twice.
         self._at_fork: dict[str, frozenset[_Anchor]] = {}
         order = self._graph.execution_order()
-        uses = Counter([name for node in order for name in node.producers if name in vanishing])
-        for node in order:
+        self._bare = self._made_of_consts(order)
+        tied = set(vanishing) - self._bare
+        uses = Counter([name for node in order for name in node.producers if name in tied] if tied else ())
+        for node in order if uses else ():
             if uses.get(node.name, 0) > 1:
                 self._at_fork[node.name] = self._collect(node)
+
+    def _made_of_consts(self, order: Iterable[Node]) -> set[str]:
+        """The Consts and vanishing nodes behind which there is nothing to anchor on. Most are such."""
+        found: set[str] = set()
+        fed = {tensor.node for tensor in self._scope.fed}
+        for node in order:
+            is_plain = not node.control_inputs and found.issuperset(node.producers) and node.name not in fed
+            if is_plain and (node.op == "Const" or node.name in self._vanishing):
+                found.add(node.name)
+        return found
 
     @property
     def made_helpers(self) -> bool:
@@ -51,6 +63,8 @@ class Anchors:
 
     def of(self, node: Node) -> list[str]:
         """Control inputs, sorted, that stand for all of a vanishing node's inputs."""
+        if node.name in self._bare:
+            return []
         anchors = self._at_fork[node.name] if node.name in self._at_fork else self._collect(node)
         return self._names(anchors, node.name) if anchors else []
 
@@ -88,7 +102,7 @@ class Anchors:
                     found.add(item)
                 elif (shared := self._at_fork.get(item.name)) is not None:
                     found.update(shared if len(shared) <= _MAX_SHARED else [_Anchor("relay", item.name)])
-                elif item.name not in seen:
+                elif item.name not in seen and item.name not in self._bare:
                     seen.add(item.name)
                     pending.append(item)
         return frozenset(found)

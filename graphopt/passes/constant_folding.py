@@ -7,14 +7,14 @@ outputs back, a node whose result would bloat the file stays, and its inputs are
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from graphopt.ir.builder import NodeBuilder, is_stored_as_splat, make_const
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import CONTROL_FLOW, ENTERS, NEXT_ITERATIONS, SWITCHES
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ops.known import Known
+from graphopt.ops.known import Known, is_constant
 from graphopt.passes.anchors import Anchors
 from graphopt.passes.base import Fold, Pass, Scope
 
@@ -30,8 +30,9 @@ _MAX_FREED_NODES = 256  # how far upstream to look for the space that a fold fre
 class _Planner:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.graph, self.found = scope, scope.graph, scope.inference()
-        self.patch = Patch()
+        self.nodes, self.patch = scope.graph.nodes, Patch()
         self.all_affordable = True
+        self.foldable: set[str] = set()
         self.needed: set[str] = set()
         self.read_ports: dict[str, set[int]] = {}
         self.awaited: set[str] = set()
@@ -45,7 +46,8 @@ class _Planner:
         scope.forget_skips(NAME)
         for name, reason in self.found.declined.items():
             scope.skip(self.graph[name], reason, NAME)
-        foldable = {node.name for node in order if self.is_foldable(node)}
+        outputs = zip(order, self.found.outputs.values(), strict=True)
+        self.foldable = foldable = {node.name for node, known in outputs if self.is_foldable(node, known)}
         if not foldable:
             return self.patch
         self.anchors = Anchors(scope, foldable, self.patch)
@@ -61,14 +63,14 @@ class _Planner:
         self.patch.is_exhaustive = self.all_affordable and not self.anchors.made_helpers
         return self.patch
 
-    def is_foldable(self, node: Node) -> bool:
+    def is_foldable(self, node: Node, outputs: Sequence[Known]) -> bool:
         name = node.name
         if not node.inputs or name in self.found.dead or name in self.scope.frozen:
             return False
         if node.op == "Assert":
             condition = self.found.known(node.inputs[0])
             return condition.shape == () and bool(condition.value)
-        if not any(known.is_constant for known in self.found.outputs[name]):
+        if not any(map(is_constant, outputs)):
             return False
         if node.op in ENTERS:
             self.scope.skip(node, "it carries a constant into a loop", NAME)
@@ -83,7 +85,8 @@ class _Planner:
     def need(self, inputs: Iterable[TensorRef], control_inputs: Iterable[str]) -> None:
         for name, port in inputs:
             self.needed.add(name)
-            self.read_ports.setdefault(name, set()).add(port)
+            if name in self.foldable:
+                self.read_ports.setdefault(name, set()).add(port)
         for name in control_inputs:
             helper = self.patch.nodes.get(name)
             if helper is not None and name not in self.needed:
@@ -221,13 +224,13 @@ class _Planner:
         return wanted <= 0
 
     def is_constant_source(self, name: str) -> bool:
-        node = self.graph[name]
-        is_pivot = node.op == "Identity" and self.graph[node.inputs[0].node].op in SWITCHES
+        node = self.nodes[name]
+        is_pivot = node.op == "Identity" and self.nodes[node.inputs[0].node].op in SWITCHES
         return (
             self.scope.is_removable(name)
             and node.op not in CONTROL_FLOW
             and not is_pivot
-            and all(known.is_constant for known in self.found.outputs[name])
+            and all(map(is_constant, self.found.outputs[name]))
         )
 
     def sources(self, start: Node) -> tuple[str, ...]:

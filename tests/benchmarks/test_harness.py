@@ -1,0 +1,53 @@
+"""The benchmarks' own arithmetic and bookkeeping."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from benchmarks import record, scale, speed
+from benchmarks.processes import Usage, measure
+from benchmarks.tables import MISSED, print_table
+
+
+def workload(name, **seconds):
+    each = speed.Workload(Path(f"{name}.pb"), {"fetches": ["out:0"]})
+    work = json.dumps({"work_s": 1})
+    each.runs = {program: [Usage(t, 100 * t, work) for t in times] for program, times in seconds.items()}
+    return each
+
+
+def test_speed_is_the_median_of_the_ratios_and_is_judged_by_kind_of_workload():
+    runs = {"fold": [1, 2, 10], "grappler": [4, 12, 20], "floor": [1, 1, 1]}
+    assert speed.speed_row(workload("resnet50", **runs))[3] == f"4.0x {MISSED}"
+    assert speed.speed_row(workload("synthetic_20k", **runs))[3] == "4.0x"
+
+
+def test_memory_is_judged():
+    assert speed.memory_row(workload("vgg16", fold=[3], grappler=[10], floor=[1]))[3] == f"0.30 {MISSED}"
+    assert speed.memory_row(workload("vgg16", fold=[2], grappler=[10], floor=[1]))[3] == "0.20"
+
+
+def test_growth_past_twelve_times_is_counted_as_missed(capsys):
+    row = ["chain", scale.cell(1, 12, ".1f"), scale.cell(1, 12.5, ".1f")]
+    assert print_table("Seconds", ["Shape", "a", "b"], [row]) == 1
+    assert f"| chain | 12.0 (12.0x) | 12.5 (12.5x) {MISSED} |" in capsys.readouterr().out
+
+
+def test_a_command_that_fails_is_not_timed():
+    with pytest.raises(SystemExit, match="exited with 2"):
+        measure("graphopt", "no-such-command")
+
+
+def test_recording_replaces_only_the_named_part():
+    page = "a\n<!-- x -->\nold\n<!-- /x -->\n<!-- y -->\nkept\n<!-- /y -->\n"
+    assert record.with_parts(page, {"x": "new\n\n"}) == page.replace("old", "new")
+    with pytest.raises(SystemExit, match="no markers for 'z'"):
+        record.with_parts(page, {"z": "new"})
+
+
+def test_the_page_has_a_place_for_every_part():
+    makefile = (record.ROOT / "Makefile").read_text()
+    parts = [line.split()[2] for line in makefile.splitlines() if line.startswith("\t$(RECORD) run ")]
+    page = record.with_parts(record.PAGE.read_text(), dict.fromkeys([*parts, "machine"], "FIGURES"))
+    assert page.count("FIGURES") == 7
