@@ -43,7 +43,9 @@ def _run(job):
             f"{' '.join(command)} ended with {done.returncode}:", done.stdout, done.stderr[-5000:], sep="\n"
         )
         return None
-    count = int(re.search(r"(?:executed_units: |: )(\d+)(?: inputs|\n)", done.stdout + done.stderr)[1])
+    count = int(
+        re.search(rf"^(?:{target}|stat::number_of_executed_units): (\d+)", done.stdout + done.stderr, re.M)[1]
+    )
     print(done.stdout.strip() or f"{target}: {count} inputs, 0 failed", flush=True)
     return count
 

@@ -18,6 +18,7 @@ _REWRITE_OPTIONS = (
     "--fold-quantized", "--clear-devices", "--strip-default-attrs", "--strip-debug", "--names=hash",
     "--names=counter", "--max-growth=0", "--skip-op=Identity", "--verbose",
 )  # fmt: skip
+_RACE = "D004"  # a Merge with two live inputs may give either
 _FEW_ITERATIONS = "--max-iterations=20"
 
 
@@ -43,7 +44,8 @@ def invoke(name, *arguments):
         error.add_note(line[:500])
         if isinstance(error, InternalError) or isinstance(error.__cause__, InternalError):
             raise
-        if not isinstance(error, GraphoptError | click.UsageError):
+        needs_more_memory = isinstance(error, MemoryError) and name in ("run", "verify")  # as a graph may
+        if not (needs_more_memory or isinstance(error, GraphoptError | click.UsageError)):
             raise
         return Result(2, str(error))
     return Result(code, output.getvalue())
@@ -67,7 +69,7 @@ def through_every_command(dice, root, path):
 
     saving = dice.choice([verbose, ["--save", folder / "out.npz"]])
     runs = call("run", *interface, _FEW_ITERATIONS, *saving) == 0
-    errors = _lint_errors(path, interface)
+    before = _lint(path, interface) or {}
     for command in ("fold", "optimize"):
         target = folder / (command + dice.choice((".pb", ".pb", ".pb", ".pbtxt", ".meta", "")))
         options = dice.sample(_REWRITE_OPTIONS, dice.randrange(3))
@@ -76,9 +78,10 @@ def through_every_command(dice, root, path):
         assert target.exists() == (code == 0), f"{command} wrote a file although it failed"
         if code == 0:
             written.append(target)
-            after = _lint_errors(target, [each for each in interface if not each.startswith("--set")])
+            after = _lint(target, [each for each in interface if not each.startswith("--set")])
             assert after is not None, f"what {command} wrote cannot be checked\n{interface} {options}"
-            gained = after - _excused(errors or set(), runs, target)
+            errors = {code for code, severity in after.items() if severity == "error"}
+            gained = errors - _excused(before, runs, target, options)
             assert not gained, f"{command} added lint errors {sorted(gained)}\n{interface} {options}"
 
     views = [[], [f"--against={written[-1]}"], [f"--around={dice.choice(names)}"], ["--max-boxes=3"]]
@@ -88,21 +91,30 @@ def through_every_command(dice, root, path):
     call("inspect", *verbose, forms=_REPORTS)
     call("diff", written[-1], *verbose, forms=_REPORTS)
     call("draw", "-o", folder / "picture.dot", *dice.choice(views))
-    code = call("verify", written[-1], *interface, _FEW_ITERATIONS, *verbose, forms=_REPORTS)
-    assert code != 1 or errors or not runs, (
-        f"the results changed\n{interface} {options} {results['verify'].output[:900]}"
-    )
+    differs = call("verify", written[-1], *interface, _FEW_ITERATIONS, *verbose, forms=_REPORTS) == 1
+    is_comparable = root is graph or not interface  # --outputs sets aside the signature that verify feeds
+    if differs and runs and is_comparable and "error" not in before.values() and _RACE not in before:
+        _check_difference(path, written[-1], interface)
     return [command for command, result in results.items() if result.code != 2]
 
 
-def _excused(errors, runs, target):
-    """The lint errors of the original, and those that a rewrite only brings to light."""
-    excused = set(errors)
+def _check_difference(path, rewritten, interface):
+    """A Switch that is an output keeps both ports, so the one that was never live may gain a value."""
+    report = json.loads(
+        invoke("verify", path, rewritten, *interface, _FEW_ITERATIONS, "--format=json").output
+    )
+    problems = {output["problem"] for output in report["outputs"]} - {None}
+    assert problems == {"only the second graph gives a value"}, f"{report['reason']}\n{interface}"
+
+
+def _excused(before, runs, target, options):
+    """The findings of the original, and the errors that a rewrite only brings to light."""
+    excused = set(before)
     if not runs:
         excused.add("E017")  # inlining shows shapes to the node that they make fail
-    if target.is_dir():
-        excused.add("D001")  # a new signature makes outputs of loose ends, and --keep keeps dead ones
-    if "E012" in errors:
+    if target.is_dir() or any(option.startswith(("--keep", "--skip-op")) for option in options):
+        excused.add("D001")  # dead code that stays becomes an output, of the graph or of a new signature
+    if "E012" in before:
         excused.add("E015")  # nothing can refer to an illegal name
     return excused
 
@@ -116,10 +128,11 @@ def _interface(dice, graph, names):
     return options
 
 
-def _lint_errors(path, interface):
-    """None if the file cannot be checked."""
+def _lint(path, interface):
+    """The worst severity of each code. None if the file cannot be checked."""
     result = invoke("lint", path, *interface, "--format=json")
-    if result.code == 2:
+    files = json.loads(result.output)["files"] if result.output.startswith("{") else []
+    if all("error" in file for file in files):  # one MetaGraph of several may lack the nodes named
         return None
-    files = json.loads(result.output)["files"]
-    return {each["code"] for file in files for each in file["diagnostics"] if each["severity"] == "error"}
+    found = [each for file in files for each in file["diagnostics"]]
+    return dict(sorted(((each["code"], each["severity"]) for each in found), reverse=True))
