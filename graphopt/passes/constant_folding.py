@@ -46,8 +46,10 @@ class _Planner:
         scope.forget_skips(NAME)
         for name, reason in self.found.declined.items():
             scope.skip(self.graph[name], reason, NAME)
-        outputs = zip(order, self.found.outputs.values(), strict=True)
-        self.foldable = foldable = {node.name for node, known in outputs if self.is_foldable(node, known)}
+        foldable = self.foldable
+        for node, known in zip(order, self.found.outputs.values(), strict=True):
+            if self.is_foldable(node, known):
+                foldable.add(node.name)
         if not foldable:
             return self.patch
         self.anchors = Anchors(scope, foldable, self.patch)
@@ -65,8 +67,12 @@ class _Planner:
 
     def is_foldable(self, node: Node, outputs: Sequence[Known]) -> bool:
         name = node.name
-        if not node.inputs or name in self.found.dead or name in self.scope.frozen:
+        if not node.producers or name in self.found.dead or name in self.scope.frozen:
             return False
+        if not node.inputs:
+            # A group of folded nodes would be left empty, and OpenCV refuses a NoOp without inputs.
+            is_group = node.op == "NoOp" and name not in self.scope.roots
+            return is_group and self.foldable.issuperset(node.control_inputs)
         if node.op == "Assert":
             condition = self.found.known(node.inputs[0])
             return condition.shape == () and bool(condition.value)
@@ -83,10 +89,10 @@ class _Planner:
         return not (is_folded_root and all(self.graph[ref.node].op == "Const" for ref in node.inputs))
 
     def need(self, inputs: Iterable[TensorRef], control_inputs: Iterable[str]) -> None:
-        for name, port in inputs:
-            self.needed.add(name)
+        for ref in inputs:
+            self.needed.add(name := ref.node)
             if name in self.foldable:
-                self.read_ports.setdefault(name, set()).add(port)
+                self.read_ports.setdefault(name, set()).add(ref.port)
         for name in control_inputs:
             helper = self.patch.nodes.get(name)
             if helper is not None and name not in self.needed:
@@ -152,8 +158,11 @@ class _Planner:
             name = self.graph.unique_name(f"{name}/output_{port}", self.patch.nodes)
             if node.name not in self.scope.roots:
                 self.patch.forward(TensorRef(node.name, port), TensorRef(name))
+        # A weight that was stored in full stays so: not every runtime reads one value for all.
+        was_dense = len(dtypes) == 1 and is_stored_as_splat(value) and self.frees(node, value.nbytes)
+        controls = self.controls_for(node)
         const = make_const(
-            name, value, dtypes[port], control_inputs=self.controls_for(node), placed_like=node
+            name, value, dtypes[port], control_inputs=controls, placed_like=node, may_splat=not was_dense
         )
         if name != node.name:
             self.patch.put(const)  # reserves the name
@@ -237,12 +246,12 @@ class _Planner:
         """The constant nodes behind `start` that no other fold has listed."""
         found, pending = [], [start]
         while pending:
-            for ref in pending.pop().inputs:
-                if ref.node not in self.listed and self.is_constant_source(ref.node):
-                    self.listed.add(ref.node)
-                    found.append(ref.node)
-                    pending.append(self.graph[ref.node])
-                    if earlier := self.scope.folds.get(ref.node):
+            for name, _ in pending.pop().inputs:
+                if name not in self.listed and self.is_constant_source(name):
+                    self.listed.add(name)
+                    found.append(name)
+                    pending.append(self.nodes[name])
+                    if earlier := self.scope.folds.get(name):
                         found += earlier.replaced
         return tuple(sorted(found))
 

@@ -3,6 +3,7 @@ import pytest
 
 import graphopt
 from graphopt import TensorRef
+from graphopt.ir.builder import make_const
 from graphopt.schema import pb
 from tests.support import oracle
 from tests.support.sketch import Sketch, encoded, ops, reasons, value_of
@@ -236,6 +237,22 @@ def test_a_huge_splat_is_never_expanded():
     g.op("out", "Neg", g.op("read", "Identity", splat)), g.op("sum", "Sum", splat, g.const("axes", [0, 1]))
     assert reasons(fold(g, ["out", "sum"])).keys() == {"out", "sum"}
     assert len(encoded(g.graph)) < 500
+
+
+def test_a_uniform_result_is_a_splat_only_if_it_was_not_stored_in_full():
+    g = Sketch()
+    g.graph.add(make_const("w", np.ones((100, 100), np.float32), may_splat=False))
+    g.op("dense", "Neg", "w"), g.op("splat", "Fill", g.const("dims", [100, 100]), g.const("one", 1.0))
+    fold(g, ["dense", "splat"])
+    assert len(g.graph["splat"].encode()) < 100 < 40_000 < len(g.graph["dense"].encode())
+
+
+def test_a_group_of_folded_nodes_leaves_no_empty_no_op():
+    g = Sketch()
+    read = g.op("read", "Identity", g.const("w", 2.0))
+    g.op("out", "Mul", g.input("x"), read, after=[g.op("group", "NoOp", after=[read])])
+    fold(g)
+    assert ops(g.graph) == {"w": "Const", "x": "Placeholder", "out": "Mul"}
 
 
 def test_strings_cannot_double_without_bound():
