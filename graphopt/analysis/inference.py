@@ -130,6 +130,10 @@ class _Sweep:
     def widen_loops(self, order: Sequence[Node]) -> None:
         found = self.found
         position = {node.name: index for index, node in enumerate(order)}
+        readers: dict[str, list[Node]] = {name: [] for name in position}
+        for node in order:
+            for name in node.producers:
+                readers.get(name, []).append(node)
         queued = {position[name] for name in self.loop_merges}
         pending = sorted(queued)
         while pending:
@@ -142,7 +146,7 @@ class _Sweep:
             after = found.outputs[node.name] = self.visit(node)
             if was_dead == (node.name in found.dead) and all(map(_is_same, before, after)):
                 continue
-            for consumer in self.graph.consumers(node.name):
+            for consumer in readers[node.name]:
                 # Only a loop's Merge may be revisited from below, or a malformed cycle would never settle.
                 later = position[consumer.name]
                 if later not in queued and (later > index or consumer.name in self.loop_merges):
@@ -151,7 +155,10 @@ class _Sweep:
 
     def visit(self, node: Node) -> Sequence[Known]:
         name, op, found = node.name, node.op, self.found
-        inputs = list(map(found.known, node.inputs))
+        try:
+            inputs = [found.outputs[ref.node][ref.port] for ref in node.inputs]
+        except LookupError:  # a back edge, or an output of an unknown op
+            inputs = list(map(found.known, node.inputs))
         outputs: Sequence[Known]
         if op in INPUT_OPS and name not in self.opaque:
             return self.visit_input(node, inputs)

@@ -118,11 +118,11 @@ class _Checker:
         for finding in findings:
             self.findings.append(replace(finding, node=node.name))
         nodes = self._nodes
-        actual = []
-        for name, port in node.inputs:
-            outputs = None if (source := nodes.get(name)) is None else source.output_dtypes
-            actual.append(outputs[port] if outputs and port < len(outputs) else None)
-        if tuple(actual) != expected:
+        try:
+            fits = expected == tuple([(nodes[ref.node].output_dtypes or ())[ref.port] for ref in node.inputs])
+        except LookupError:
+            fits = False
+        if not fits:
             self.findings += self._input_faults(node, expected)
         for name in node.control_inputs:
             if name not in nodes:

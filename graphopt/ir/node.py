@@ -177,6 +177,12 @@ class Node:
         return pb.NodeDef(name=self.name, op=self.op, input=inputs)
 
 
+class _Unfrozen:
+    """A Node while it is filled in. A frozen dataclass's own `__init__` takes several times as long."""
+
+    __slots__ = Node.__slots__
+
+
 def make_node(
     name: str,
     definition: Definition,
@@ -184,8 +190,12 @@ def make_node(
     control_inputs: tuple[str, ...] = (),
 ) -> Node:
     """The one place where Nodes are made."""
-    producers = (*map(_node_of, inputs), *control_inputs)
-    return Node(name, definition.op, inputs, control_inputs, producers, definition.output_dtypes, definition)
+    node: Any = _Unfrozen()
+    node.name, node.op, node._definition = name, definition.op, definition
+    node.inputs, node.control_inputs, node.output_dtypes = inputs, control_inputs, definition.output_dtypes
+    node.producers = (*map(_node_of, inputs), *control_inputs)
+    node.__class__ = Node
+    return node  # type: ignore[no-any-return]
 
 
 def per_definition(function: Callable[[Node], _Result]) -> Callable[[Node], _Result]:

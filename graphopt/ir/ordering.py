@@ -20,9 +20,9 @@ def sort_for_execution(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
     waiting = [0] * len(nodes)
     waiters: list[list[int]] = [[] for _ in by_rank]
     for rank, node in enumerate(by_rank):
-        for name in node.producers:
-            source = rank_of.get(name)
-            if source is not None and not (node.op in MERGES and by_rank[source].op in NEXT_ITERATIONS):
+        is_merge = node.op in MERGES
+        for source in map(rank_of.get, node.producers):
+            if source is not None and not (is_merge and by_rank[source].op in NEXT_ITERATIONS):
                 waiters[source].append(rank)
                 waiting[rank] += 1
     ready = [rank for rank, count in enumerate(waiting) if not count]

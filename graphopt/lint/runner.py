@@ -71,6 +71,8 @@ def _files_at(path: str, configs: ConfigFinder, only_graphs: bool) -> Iterator[s
 
 
 def _run_all(tasks: list[_Task], jobs: int | None) -> list[list[FileResult]]:
+    if len(tasks) == 1:
+        return [_check(tasks[0])]
     if jobs is None:
         size = sum(os.path.getsize(task.path) for task in tasks if os.path.isfile(task.path))
         jobs = _usable_cores() if size > _WORTH_A_POOL else 1
@@ -114,6 +116,10 @@ def _start_worker() -> None:
 def _run(task: _Task) -> list[FileResult]:
     if not gc.isenabled():
         gc.collect(0)  # the previous file's graph: it and its functions refer to each other
+    return _check(task)
+
+
+def _check(task: _Task) -> list[FileResult]:
     try:
         return check_file(task.path, task.settings, must_be_graph=task.must_be_graph)
     except MemoryError:

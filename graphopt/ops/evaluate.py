@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -35,14 +36,10 @@ def run_kernel(node: Node, inputs: Sequence[Array], *, reproducible: bool) -> li
 
     Call it under `np.errstate(all="ignore")`: overflow and NaN are results, as in TensorFlow.
     """
-    op = op_table().get(node.op)
-    if op is None or op.kernel is None:
-        raise Unsupported(f"graphopt has no kernel for {node.op}")
-    if not _runs_on_cpu(node):
-        raise KernelError(f"TensorFlow has no CPU kernel for {node.op} with these types")
-    result = op.kernel(Call(node, reproducible), *inputs)
+    kernel, output_dtypes = _kernel_of(node)
+    result = kernel(Call(node, reproducible), *inputs)
     outputs = list(map(np.asarray, result)) if isinstance(result, list) else [np.asarray(result)]
-    if [output.dtype for output in outputs] != _numpy_dtypes(node):
+    if [output.dtype for output in outputs] != output_dtypes:
         raise InternalError(
             f"the {node.op} kernel gave node '{node.name}' outputs of the wrong number or type"
         )
@@ -50,13 +47,14 @@ def run_kernel(node: Node, inputs: Sequence[Array], *, reproducible: bool) -> li
 
 
 @per_definition
-def _runs_on_cpu(node: Node) -> bool:
-    return has_cpu_kernel(node.op, node.attr)
-
-
-@per_definition
-def _numpy_dtypes(node: Node) -> list[object]:
-    return [dtypes.to_numpy(dtype) for dtype in node.output_dtypes or ()]
+def _kernel_of(node: Node) -> tuple[Callable[..., Any], list[object]]:
+    """The kernel, and the numpy dtypes that it must give."""
+    op = op_table().get(node.op)
+    if op is None or op.kernel is None:
+        raise Unsupported(f"graphopt has no kernel for {node.op}")
+    if not has_cpu_kernel(node.op, node.attr):
+        raise KernelError(f"TensorFlow has no CPU kernel for {node.op} with these types")
+    return op.kernel, [dtypes.to_numpy(dtype) for dtype in node.output_dtypes or ()]
 
 
 def infer_outputs(node: Node, inputs: Sequence[Known]) -> list[Known]:

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from graphlib import CycleError, TopologicalSorter
 
 from graphopt.ir.function import Function, called_functions
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IFS = frozenset({"If", "StatelessIf"})
@@ -100,15 +97,10 @@ class Library:
         return flat[""] + sum(flat.get(name, 0) for name in copied) - size > MAX_INLINING_GROWTH
 
     @cached_property
-    def _calls(self) -> nx.DiGraph[str]:
-        import networkx as nx
-
+    def _calls(self) -> dict[str, list[str]]:
+        """The callees of each function in use."""
         functions = self._graph.functions
-        calls: nx.DiGraph[str] = nx.DiGraph()
-        for name in self.reachable():
-            calls.add_node(name)
-            calls.add_edges_from((name, c) for c in sorted(functions[name].callees()) if c in functions)
-        return calls
+        return {name: sorted(filter(functions.get, functions[name].callees())) for name in self.reachable()}
 
     @cached_property
     def _uses(self) -> Counter[str]:
@@ -124,24 +116,27 @@ class Library:
 
     @cached_property
     def _recursive(self) -> set[str]:
-        import networkx as nx
+        try:
+            TopologicalSorter(self._calls).prepare()
+        except CycleError:
+            import networkx as nx  # few libraries have a cycle, and the others start faster without it
 
-        cycles = (group for group in nx.strongly_connected_components(self._calls) if len(group) > 1)
-        return set(nx.nodes_with_selfloops(self._calls)).union(*cycles)
+            calls: nx.DiGraph[str] = nx.DiGraph(self._calls)
+            cycles = (group for group in nx.strongly_connected_components(calls) if len(group) > 1)
+            return set(nx.nodes_with_selfloops(calls)).union(*cycles)
+        return set()
 
     @cached_property
     def _callees_first(self) -> list[str]:
-        import networkx as nx
-
-        acyclic = self._calls.subgraph(self._calls.nodes - self._recursive)
-        return [*reversed(list(nx.topological_sort(acyclic)))]
+        acyclic = {name: callees for name, callees in self._calls.items() if name not in self._recursive}
+        return [name for name in TopologicalSorter(acyclic).static_order() if name in acyclic]
 
     @cached_property
     def _seeded(self) -> set[str]:
         found: set[str] = set()
         for name in self._callees_first:
             body = self._graph.functions[name].body or ()
-            if not found.isdisjoint(self._calls.successors(name)) or any(map(_is_seeded, body)):
+            if not found.isdisjoint(self._calls[name]) or any(map(_is_seeded, body)):
                 found.add(name)
         return found
 
