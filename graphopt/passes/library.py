@@ -121,7 +121,7 @@ class Library:
         except CycleError:
             import networkx as nx  # few libraries have a cycle, and the others start faster without it
 
-            calls: nx.DiGraph[str] = nx.DiGraph(self._calls)
+            calls: nx.DiGraph[str] = nx.DiGraph((a, b) for a in self._calls for b in self._calls[a])
             cycles = (group for group in nx.strongly_connected_components(calls) if len(group) > 1)
             return set(nx.nodes_with_selfloops(calls)).union(*cycles)
         return set()
