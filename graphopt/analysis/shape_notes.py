@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphopt.analysis.inference import Inference
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, stored_attrs
 from graphopt.ir.shapes import are_compatible, decode_shape, format_shape
 
 SHAPE_NOTE = "_output_shapes"
@@ -11,7 +11,7 @@ SHAPE_NOTE = "_output_shapes"
 
 def shape_note_problem(node: Node, inference: Inference) -> str | None:
     """What is wrong with the node's note, completing "has an _output_shapes attr ..."."""
-    attr, count = node.stored_attrs.get(SHAPE_NOTE), len(node.output_dtypes or ())
+    attr, count = stored_attrs(node).get(SHAPE_NOTE), len(node.output_dtypes or ())
     if attr is None or not attr.HasField("list"):
         return None  # TensorFlow passes over a value of another kind
     if len(attr.list.shape) < count:

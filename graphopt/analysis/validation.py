@@ -15,7 +15,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.definition import MAX_LIST_LENGTH
 from graphopt.ir.faults import INVALID_ATTR, MISSING_INPUT
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node, per_definition
+from graphopt.ir.node import Node, per_definition, stored_attrs
 from graphopt.ir.tensors import StoredTensor
 from graphopt.schema.signatures import Signature
 
@@ -189,7 +189,7 @@ def _declared_attrs(node: Node) -> tuple[object, ...]:
     if node.signature is None:
         return ()
     key: list[object] = [node.signature]
-    for value in map(node.stored_attrs.get, node.signature.attrs):
+    for value in map(stored_attrs(node).get, node.signature.attrs):
         if value is None:
             key.append(None)
         elif value.HasField("tensor"):
@@ -201,7 +201,7 @@ def _declared_attrs(node: Node) -> tuple[object, ...]:
 
 def _attr_faults(node: Node, signature: Signature) -> Iterator[Diagnostic]:
     for name, declared in signature.attrs.items():
-        value = node.stored_attrs.get(name)
+        value = stored_attrs(node).get(name)
         if value is None:
             if name not in signature.defaults:
                 message = f"({node.op}) lacks the attr '{name}'"
@@ -222,7 +222,7 @@ def _content_faults(node: Node, signature: Signature, graph: Graph) -> Iterator[
         message = f"is declared {dtypes.name_of(node.attr('dtype'))} but holds {dtypes.name_of(held)}"
         yield CONST_DTYPE_MISMATCH.at(node.name, message, remedy="Make the attrs 'dtype' and 'value' agree.")
     for name, declared in signature.attrs.items():
-        if "func" in declared.type and (value := node.stored_attrs.get(name)) is not None:
+        if "func" in declared.type and (value := stored_attrs(node).get(name)) is not None:
             for callee in dict.fromkeys(function.name for function in (value.func, *value.list.func)):
                 if callee and graph.signature(callee) is None:
                     yield missing_function(node, callee)

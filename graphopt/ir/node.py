@@ -78,11 +78,6 @@ class Node:
         """The attrs that the node sets itself, sorted."""
         return sorted(self._definition.attrs)
 
-    @property
-    def stored_attrs(self) -> Mapping[str, pb.AttrValue]:
-        """The AttrValues that the node sets itself, not copied. Read them with `get`: indexing inserts."""
-        return self._definition.attrs
-
     def has_attr(self, name: str) -> bool:
         """Whether the node sets this attr itself."""
         return name in self._definition.attrs
@@ -196,6 +191,14 @@ def make_node(
     node.producers = (*map(_node_of, inputs), *control_inputs)
     node.__class__ = Node
     return node  # type: ignore[no-any-return]
+
+
+def stored_attrs(node: Node) -> Mapping[str, pb.AttrValue]:
+    """The AttrValues that the node sets itself, not copied. Read them with `get`: indexing inserts.
+
+    This is no member of Node, since writing to one would change the node behind the change log's back.
+    """
+    return node._definition.attrs
 
 
 def per_definition(function: Callable[[Node], _Result]) -> Callable[[Node], _Result]:

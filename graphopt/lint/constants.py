@@ -11,7 +11,7 @@ from graphopt.errors import Diagnostic, Rule
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node
+from graphopt.ir.node import Node, stored_attrs
 from graphopt.ir.shapes import encode_shape
 from graphopt.ir.tensors import StoredTensor, TensorError
 from graphopt.lint.severity import unless_needed
@@ -51,7 +51,7 @@ def check_constants(subject: Subject) -> Iterator[Diagnostic]:
             if node.op != "Const" or node.name in malformed:
                 continue
             try:
-                values = _stored_values(node.stored_attrs["value"].tensor)
+                values = _stored_values(stored_attrs(node)["value"].tensor)
             except TensorError as error:
                 remedy = "Write the tensor again, with shape, dtype and bytes that agree."
                 fault = UNDECODABLE_TENSOR.at(

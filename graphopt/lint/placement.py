@@ -10,7 +10,7 @@ from graphopt.errors import Diagnostic, Rule
 from graphopt.ir import dtypes
 from graphopt.ir.faults import INVALID_ATTR
 from graphopt.ir.function import ARG, RETVAL, Function
-from graphopt.ir.node import COLOCATION_ATTR, Node
+from graphopt.ir.node import COLOCATION_ATTR, Node, stored_attrs
 from graphopt.lint.severity import unless_needed
 from graphopt.lint.subject import Subject
 from graphopt.schema.signatures import has_cpu_kernel, registered_ops
@@ -92,7 +92,7 @@ def check_colocation(subject: Subject) -> Iterator[Diagnostic]:
             message = f"is colocated with '{target}', which is not in the graph"
             yield MISSING_COLOCATION.at(name, message, remedy="`graphopt fold IN OUT` removes the entry.")
     for node in graph:
-        attr = node.stored_attrs.get(COLOCATION_ATTR)
+        attr = stored_attrs(node).get(COLOCATION_ATTR)
         if attr is not None and attr.WhichOneof("value") not in (None, "list"):
             message = f"has an attr '{COLOCATION_ATTR}' that is not a list of strings"
             yield INVALID_ATTR.at(node.name, message, remedy='Write it as list { s: "loc:@name" }.')

@@ -18,6 +18,7 @@ from graphopt.errors import Diagnostic, Rule
 from graphopt.ir import dtypes
 from graphopt.ir.control_flow import MERGES
 from graphopt.ir.graph import Graph
+from graphopt.ir.node import stored_attrs
 from graphopt.lint.severity import unless_needed
 from graphopt.lint.subject import Subject
 from graphopt.ops.evaluate import MAX_SHAPE_RANK
@@ -104,7 +105,7 @@ def _conflict(body: Graph, name: str, problem: str) -> Diagnostic:
 def _impossible_shapes(subject: Subject) -> Iterator[Diagnostic]:
     for function, node in subject.nodes(INPUT_OPS | {"Const"}):
         is_const = node.op == "Const"
-        if (attr := node.stored_attrs.get("value" if is_const else "shape")) is None:
+        if (attr := stored_attrs(node).get("value" if is_const else "shape")) is None:
             continue
         sizes = [dim.size for dim in (attr.tensor.tensor_shape if is_const else attr.shape).dim]
         if (least := min(sizes, default=0)) < (0 if is_const else -1):

@@ -21,7 +21,7 @@ from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import CONTROL_FLOW, NEXT_ITERATIONS
 from graphopt.ir.dtypes import Array
 from graphopt.ir.function import called_functions
-from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef, per_definition
+from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef, per_definition, stored_attrs
 from graphopt.ir.tensors import TensorError
 from graphopt.ops.effects import why_impure
 from graphopt.passes.base import Pass, Scope
@@ -125,7 +125,7 @@ def _commutes(node: Node) -> bool:
 @per_definition
 def _attrs(node: Node) -> Hashable:
     """Every attr, stated or left at its default; of a Const's value, only the shape."""
-    names = {*node.stored_attrs, *(node.signature.defaults if node.signature else ())} - _ANNOTATIONS
+    names = {*stored_attrs(node), *(node.signature.defaults if node.signature else ())} - _ANNOTATIONS
     if node.op != "Const":
         return tuple([(name, node.attr_bytes(name)) for name in sorted(names)])
     try:

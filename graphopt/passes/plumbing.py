@@ -8,7 +8,7 @@ from graphopt.analysis.colocation import colocation_targets, parse_device
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import NEXT_ITERATIONS, PLACEHOLDERS, RECVS, SWITCHES
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, stored_attrs
 from graphopt.passes.base import Scope
 
 GRADIENT_ATTR = "_gradient_op_type"
@@ -37,7 +37,7 @@ def can_await(scope: Scope, tensor: TensorRef) -> bool:
 
 def is_marked(scope: Scope, node: Node) -> bool:
     """Whether an attr speaks to some compiler or converter, or to gradients that may yet be taken."""
-    marks = {name for name in node.stored_attrs if name.startswith("_")} - _BOOKKEEPING_ATTRS
+    marks = {name for name in stored_attrs(node) if name.startswith("_")} - _BOOKKEEPING_ATTRS
     return bool(marks if scope.is_differentiable else marks - {GRADIENT_ATTR})
 
 

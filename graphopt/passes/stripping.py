@@ -7,7 +7,7 @@ from graphopt.analysis.shape_notes import SHAPE_NOTE, shape_note_problem
 from graphopt.ir.builder import NodeBuilder
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import CONTROL_FLOW, SWITCHES
-from graphopt.ir.node import Node
+from graphopt.ir.node import Node, stored_attrs
 from graphopt.ops.effects import has_side_effects
 from graphopt.passes.anchors import Anchors
 from graphopt.passes.base import Pass, Scope
@@ -27,7 +27,7 @@ def _clear_devices(scope: Scope) -> Patch:
 def default_valued_attrs(node: Node) -> list[str]:
     """The attrs that the node spells out although its op gives them the same value."""
     defaults = node.signature.defaults if node.signature else {}
-    return [name for name in sorted(defaults) if node.stored_attrs.get(name) == defaults[name]]
+    return [name for name in sorted(defaults) if stored_attrs(node).get(name) == defaults[name]]
 
 
 def _strip_default_attrs(scope: Scope) -> Patch:

@@ -12,7 +12,7 @@ from graphopt.ir.changes import Patch
 from graphopt.ir.function import RETVAL, Function
 from graphopt.ir.graph import Graph
 from graphopt.ir.narrowing import narrowed, selected_shapes
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, stored_attrs
 from graphopt.ops.effects import why_impure
 from graphopt.passes.base import Scope
 from graphopt.passes.inlinable import is_well_formed
@@ -166,9 +166,9 @@ def _replace(
         elif name == "T":
             builder.attr(name, [loop.attr(name)[index] for index in needed])
         elif name in _PER_VARIABLE_ATTRS:
-            builder.attr(name, selected_shapes(loop.stored_attrs[name], needed))
+            builder.attr(name, selected_shapes(stored_attrs(loop)[name], needed))
         elif name not in _POSITION_ATTRS:
-            builder.attr(name, loop.stored_attrs[name])
+            builder.attr(name, stored_attrs(loop)[name])
     moved = {TensorRef(loop.name, old): TensorRef(loop.name, new) for old, new in ports.items()}
     for index, (ref, dtype) in enumerate(zip(loop.inputs, loop.attr("T"), strict=True)):
         if index in ports:
