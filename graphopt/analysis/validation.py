@@ -17,7 +17,7 @@ from graphopt.ir.faults import INVALID_ATTR, MISSING_INPUT
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, per_definition, stored_attrs
 from graphopt.ir.tensors import StoredTensor
-from graphopt.schema.signatures import Signature
+from graphopt.schema.signatures import Signature, attr_defaults, declared_attrs
 
 MISSING_OUTPUT = Rule(
     "E005",
@@ -189,7 +189,7 @@ def _declared_attrs(node: Node) -> tuple[object, ...]:
     if node.signature is None:
         return ()
     key: list[object] = [node.signature]
-    for value in map(stored_attrs(node).get, node.signature.attrs):
+    for value in map(stored_attrs(node).get, declared_attrs(node.signature)):
         if value is None:
             key.append(None)
         elif value.HasField("tensor"):
@@ -200,10 +200,10 @@ def _declared_attrs(node: Node) -> tuple[object, ...]:
 
 
 def _attr_faults(node: Node, signature: Signature) -> Iterator[Diagnostic]:
-    for name, declared in signature.attrs.items():
+    for name, declared in declared_attrs(signature).items():
         value = stored_attrs(node).get(name)
         if value is None:
-            if name not in signature.defaults:
+            if name not in attr_defaults(signature):
                 message = f"({node.op}) lacks the attr '{name}'"
                 yield MISSING_ATTR.at(
                     node.name, message, remedy=f"Add it, as a value of kind {declared.type}."
@@ -221,7 +221,7 @@ def _content_faults(node: Node, signature: Signature, graph: Graph) -> Iterator[
     if node.op in ("Const", "HostConst") and (held := node.attr("value").dtype) != node.attr("dtype"):
         message = f"is declared {dtypes.name_of(node.attr('dtype'))} but holds {dtypes.name_of(held)}"
         yield CONST_DTYPE_MISMATCH.at(node.name, message, remedy="Make the attrs 'dtype' and 'value' agree.")
-    for name, declared in signature.attrs.items():
+    for name, declared in declared_attrs(signature).items():
         if "func" in declared.type and (value := stored_attrs(node).get(name)) is not None:
             for callee in dict.fromkeys(function.name for function in (value.func, *value.list.func)):
                 if callee and graph.signature(callee) is None:

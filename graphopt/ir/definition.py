@@ -12,7 +12,7 @@ from typing import Any
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
 from graphopt.schema import pb
-from graphopt.schema.signatures import Argument, Signature
+from graphopt.schema.signatures import Argument, Signature, attr_defaults
 
 MAX_LIST_LENGTH = 1 << 21  # tensors in one list argument; a larger `N` is damage, not a model
 _LONG_LIST = 1 << 10
@@ -39,7 +39,7 @@ class Definition:
         """The stored attr, or else the op's default for it."""
         if name in self.attrs:
             return self.attrs[name]
-        return None if self.signature is None else self.signature.defaults.get(name)
+        return None if self.signature is None else attr_defaults(self.signature).get(name)
 
     def argument_dtypes(self, arguments: Iterable[Argument]) -> tuple[int, ...] | None:
         """The DataType of each tensor that these arguments of the signature stand for."""

@@ -20,7 +20,12 @@ from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef, make_node, per_definition
 from graphopt.schema import pb
-from graphopt.schema.signatures import Argument, Signature, op_signature
+from graphopt.schema.signatures import (
+    Argument,
+    Signature,
+    declared_attrs,
+    op_signature,
+)
 
 ARG, RETVAL = "_Arg", "_Retval"
 _RETVAL_PREFIX = "_retval/"  # not a legal name, so no real node has it
@@ -71,7 +76,7 @@ class Function:
     @cached_property
     def body(self) -> Graph | None:
         """None for a generic function, whose types and arities depend on the caller. It is left as it is."""
-        if self.signature.attrs:
+        if declared_attrs(self.signature):
             return None
         body = self._owner._new_body(self.name)
         defects: list[Diagnostic] = []

@@ -15,7 +15,7 @@ from graphopt.ir.attrs import decode_attr, encode_attr
 from graphopt.ir.definition import Definition
 from graphopt.ir.faults import INVALID_ATTR
 from graphopt.schema import pb
-from graphopt.schema.signatures import Argument, Signature
+from graphopt.schema.signatures import Argument, Signature, declared_attrs
 
 COLOCATION_ATTR = "_class"
 COLOCATION_PREFIX = "loc:@"
@@ -237,7 +237,7 @@ def store_attr(proto: pb.NodeDef, node_name: str, signature: Signature | None, n
     proto.attr.pop(name, None)
     try:
         if name != COLOCATION_ATTR:
-            declared = signature.attrs.get(name) if signature else None
+            declared = declared_attrs(signature).get(name) if signature else None
             encode_attr(value, declared.type if declared else None, proto.attr[name])
         elif entries := _colocation_entries(value):
             proto.attr[name].list.s.extend(entries)

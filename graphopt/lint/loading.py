@@ -17,7 +17,11 @@ from graphopt.ir.function import ARG, RETVAL
 from graphopt.ir.graph import LEGAL_NAME
 from graphopt.lint.severity import unless_needed
 from graphopt.lint.subject import Subject
-from graphopt.schema.signatures import op_signature, registered_ops
+from graphopt.schema.signatures import (
+    deprecation,
+    op_signature,
+    registered_ops,
+)
 
 _GRAPH_VERSION = 2474  # of the TensorFlow release that the op table is from
 _FUNCTION_NAME = re.compile(r"__|[a-z]")  # how no op's name starts
@@ -96,7 +100,7 @@ REMOVED_OP = Rule(
 def check_removed_ops(subject: Subject) -> Iterator[Diagnostic]:
     producer = subject.graph.versions.producer
     removals = {
-        op: signature.op_def.deprecation
+        op: deprecation(signature)
         for op in subject.ops
         if (signature := op_signature(op)) and signature.is_removed_in(producer)
     }

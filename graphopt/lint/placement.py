@@ -13,7 +13,11 @@ from graphopt.ir.function import ARG, RETVAL, Function
 from graphopt.ir.node import COLOCATION_ATTR, Node, stored_attrs
 from graphopt.lint.severity import unless_needed
 from graphopt.lint.subject import Subject
-from graphopt.schema.signatures import has_cpu_kernel, registered_ops
+from graphopt.schema.signatures import (
+    declared_attrs,
+    has_cpu_kernel,
+    registered_ops,
+)
 
 NO_KERNEL = Rule(
     "E019",
@@ -67,7 +71,7 @@ def _no_kernel(node: Node, function: str | None) -> Diagnostic:
         return NEEDS_ACCELERATOR.at(
             node.name, f"uses {node.op}, which has no CPU kernel", remedy=remedy, function=function
         )
-    declared = node.signature.attrs.values() if node.signature else ()
+    declared = declared_attrs(node.signature).values() if node.signature else ()
     types = ", ".join(f"{a.name}={dtypes.name_of(node.attr(a.name))}" for a in declared if a.type == "type")
     rule = NO_KERNEL if (parse_device(node.device) or {}).get("type", "CPU") == "CPU" else NEEDS_ACCELERATOR
     message = f"uses {node.op}, which has no CPU kernel for {types or 'its dtypes'}"

@@ -26,6 +26,7 @@ from graphopt.ir.tensors import TensorError
 from graphopt.ops.effects import why_impure
 from graphopt.passes.base import Pass, Scope
 from graphopt.passes.plumbing import when_well_formed
+from graphopt.schema.signatures import attr_defaults
 
 _SAMPLE = 16  # elements that tell most weights apart
 _ANNOTATIONS = frozenset({COLOCATION_ATTR, "_output_shapes"})
@@ -125,7 +126,7 @@ def _commutes(node: Node) -> bool:
 @per_definition
 def _attrs(node: Node) -> Hashable:
     """Every attr, stated or left at its default; of a Const's value, only the shape."""
-    names = {*stored_attrs(node), *(node.signature.defaults if node.signature else ())} - _ANNOTATIONS
+    names = {*stored_attrs(node), *(attr_defaults(node.signature) if node.signature else ())} - _ANNOTATIONS
     if node.op != "Const":
         return tuple([(name, node.attr_bytes(name)) for name in sorted(names)])
     try:

@@ -11,6 +11,7 @@ from graphopt.ir.node import Node, stored_attrs
 from graphopt.ops.effects import has_side_effects
 from graphopt.passes.anchors import Anchors
 from graphopt.passes.base import Pass, Scope
+from graphopt.schema.signatures import attr_defaults
 
 _CHECKS = ("Assert", "PrintV2")
 _TAPS = ("CheckNumerics", "CheckNumericsV2", "Print")  # these pass their first input on
@@ -26,7 +27,7 @@ def _clear_devices(scope: Scope) -> Patch:
 
 def default_valued_attrs(node: Node) -> list[str]:
     """The attrs that the node spells out although its op gives them the same value."""
-    defaults = node.signature.defaults if node.signature else {}
+    defaults = attr_defaults(node.signature) if node.signature else {}
     return [name for name in sorted(defaults) if stored_attrs(node).get(name) == defaults[name]]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -25,21 +25,39 @@ class Argument(NamedTuple):
 
 
 class Signature:
-    """An OpDef in a form that is quick to read. Treat it as read-only: nodes share it."""
+    """An OpDef in a form that is quick to read.
+
+    Any Node leads here and nodes share it, so only the functions of this module hand out its messages.
+    """
 
     def __init__(self, op_def: pb.OpDef) -> None:
-        self.op_def = op_def
+        self._op_def = op_def
         self.name = op_def.name
         self.is_stateful = op_def.is_stateful
         self.inputs = tuple(map(_argument, op_def.input_arg))
         self.outputs = tuple(map(_argument, op_def.output_arg))
-        self.attrs = {attr.name: attr for attr in op_def.attr}
+        self._attrs = {attr.name: attr for attr in op_def.attr}
         self.takes_functions = any(attr.type in ("func", "list(func)") for attr in op_def.attr)
-        self.defaults = {a.name: a.default_value for a in op_def.attr if a.HasField("default_value")}
+        self._defaults = {a.name: a.default_value for a in op_def.attr if a.HasField("default_value")}
 
     def is_removed_in(self, producer: int) -> bool:
         """Whether TensorFlow refuses the op in a graph of this version."""
-        return 0 < self.op_def.deprecation.version <= producer
+        return 0 < self._op_def.deprecation.version <= producer
+
+
+def declared_attrs(signature: Signature) -> Mapping[str, pb.OpDef.AttrDef]:
+    """The op's attrs by name, not copied."""
+    return signature._attrs
+
+
+def attr_defaults(signature: Signature) -> Mapping[str, pb.AttrValue]:
+    """The default of each attr that has one, not copied."""
+    return signature._defaults
+
+
+def deprecation(signature: Signature) -> pb.OpDeprecation:
+    """In which version the op was removed and why, not copied."""
+    return signature._op_def.deprecation
 
 
 def _argument(arg: pb.OpDef.ArgDef) -> Argument:

@@ -8,7 +8,12 @@ from graphopt.ops.evaluate import op_table
 from graphopt.runtime import planner  # noqa: F401 - registers the handlers
 from graphopt.runtime.handlers import HANDLERS
 from graphopt.schema import pb
-from graphopt.schema.signatures import op_signature, registered_ops
+from graphopt.schema.signatures import (
+    attr_defaults,
+    declared_attrs,
+    op_signature,
+    registered_ops,
+)
 from tests.support.paths import ROOT, SAMPLES
 
 SAMPLE_FILES = sorted(
@@ -95,12 +100,12 @@ class Body:
         dice, signature = self.dice, op_signature(op)
         node = pb.NodeDef(op=op)
         lengths = {argument.number_attr for argument in (*signature.inputs, *signature.outputs)}
-        for name, definition in signature.attrs.items():
+        for name, definition in declared_attrs(signature).items():
             if name in given:
                 node.attr[name].CopyFrom(given[name])
             elif name in lengths:
                 node.attr[name].i = max(definition.minimum, dice.randint(1, 3))
-            elif name not in signature.defaults or dice.chance(0.3):
+            elif name not in attr_defaults(signature) or dice.chance(0.3):
                 self._fill_attr(node.attr[name], definition)
         for position, argument in enumerate(signature.inputs):
             node.input.extend(self.tensor(dtype, position) for dtype in _dtypes(node, argument))
@@ -197,7 +202,7 @@ class Body:
 
 def _dtypes(node, argument):
     def attr(name):
-        return node.attr[name] if name in node.attr else op_signature(node.op).defaults[name]
+        return node.attr[name] if name in node.attr else attr_defaults(op_signature(node.op))[name]
 
     if argument.type_list_attr:
         return list(attr(argument.type_list_attr).list.type)

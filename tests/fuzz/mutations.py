@@ -3,7 +3,7 @@
 from google.protobuf.message import Message
 
 from graphopt.schema import pb
-from graphopt.schema.signatures import op_signature
+from graphopt.schema.signatures import declared_attrs, op_signature
 from tests.fuzz.graphs import ALL_OPS, OUR_OPS
 from tests.fuzz.values import DTYPES, FLOATS, INTEGERS, KINDS, TEXTS
 
@@ -77,16 +77,16 @@ def _swap_op(dice, graph, nodes, node):
     data_inputs = sum(not name.startswith("^") for name in node.input)
     for op in dice.sample(OUR_OPS, 100):
         signature = op_signature(op)
-        if len(signature.inputs) == data_inputs and set(signature.attrs) == set(node.attr):
+        if len(signature.inputs) == data_inputs and set(declared_attrs(signature)) == set(node.attr):
             node.op = op
 
 
 def _change_attr(dice, graph, nodes, node):
     """To another value of its kind. A function's name may make for recursion."""
-    if (signature := op_signature(node.op)) and signature.attrs:
-        name = dice.choice(list(signature.attrs))
+    if (signature := op_signature(node.op)) and declared_attrs(signature):
+        name = dice.choice(list(declared_attrs(signature)))
         functions = [function.signature.name for function in graph.library.function] or ["missing"]
-        dice.fill_attr(node.attr[name], signature.attrs[name].type, functions)
+        dice.fill_attr(node.attr[name], declared_attrs(signature)[name].type, functions)
 
 
 def _misuse_attr(dice, graph, nodes, node):

@@ -1,7 +1,9 @@
 import dataclasses
+from collections.abc import Mapping
 
 import pytest
 from google.protobuf import text_format
+from google.protobuf.message import Message
 
 import graphopt
 from graphopt import Graph, InvalidArgumentError, InvalidGraphError, TensorRef
@@ -23,6 +25,27 @@ def graph():
 
 def test_nodes_are_written_in_execution_order_with_ties_by_name(graph):
     assert [node.name for node in graph.to_proto().node] == ["one", "x", "neg", "out"]
+
+
+def test_no_public_attribute_hands_out_a_stored_message():
+    graph = parse("""
+        node { name: "call" op: "f" attr { key: "_tag" value { i: 1 } } }
+        library {
+          function { signature { name: "f" attr { name: "n" type: "int" default_value { i: 2 } } } }
+        }
+    """)
+
+    def messages(owner, name):
+        value = getattr(owner, name)
+        items = value.values() if isinstance(value, Mapping) else [value]
+        return [item for item in items if isinstance(item, Message)]
+
+    before = encoded(graph)
+    for owner in (graph, graph["call"], graph["call"].signature, graph.functions["f"]):
+        for name in dir(owner):
+            for message in () if name.startswith("_") else messages(owner, name):
+                message.Clear()
+    assert encoded(graph) == before
 
 
 def test_a_loop_is_ordered_without_its_back_edges():

@@ -7,6 +7,7 @@ from graphopt.ir.shapes import are_compatible
 from graphopt.ops.evaluate import infer_outputs, op_table
 from graphopt.ops.known import Known
 from graphopt.ops.registry import ShapeError
+from graphopt.schema.signatures import attr_defaults
 from tests.support.kernels import make_node, run_tensorflow, sample, tensor
 
 SHAPE, SEED = tensor([2, 3], "int32"), tensor([1, 2], "int64")
@@ -18,7 +19,7 @@ def assert_shapes(op, *inputs, expected=None, **attrs):
     """The rule gives TensorFlow's whole shapes, or else the `expected` part of them."""
     node, arrays = make_node(op, *inputs, **attrs)
     inferred = [known.shape for known in infer_outputs(node, [Known.of(array) for array in arrays])]
-    defaults = {name: node.attr(name) for name in node.signature.defaults}
+    defaults = {name: node.attr(name) for name in attr_defaults(node.signature)}
     outputs = run_tensorflow(op, *inputs, **defaults | attrs)
     assert outputs is not None, f"TensorFlow refuses {op}"
     actual = [output.shape for output in outputs]

@@ -23,6 +23,7 @@ from graphopt import (
 )
 from graphopt.ir.dtypes import FLOAT32, INT32, RESOURCE, VARIANT
 from graphopt.runtime.handlers import HANDLERS
+from graphopt.schema.signatures import attr_defaults, declared_attrs
 from tests.support.sketch import Sketch
 
 
@@ -305,8 +306,8 @@ def test_stateful_ops_wired_at_random_fail_cleanly(seed):
     for index in range(150):
         signature = s.graph.signature(rng.choice(sorted(HANDLERS)))
         builder = graphopt.NodeBuilder(f"n{index}", signature.name)
-        for name, attr in signature.attrs.items():
-            if name not in signature.defaults:
+        for name, attr in declared_attrs(signature).items():
+            if name not in attr_defaults(signature):
                 types = attr.allowed_values.list.type or [FLOAT32, FLOAT32, FLOAT32, INT32, VARIANT, RESOURCE]
                 choices = {"type": types, "list(type)": [[FLOAT32]], "shape": [None, (2,)], "string": ["s"]}
                 builder.attr(name, rng.choice(choices[attr.type]))

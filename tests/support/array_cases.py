@@ -11,7 +11,7 @@ from graphopt.ops.array_checks import MAX_DENSE_ELEMENTS, element_count
 from graphopt.ops.evaluate import infer_outputs, run_kernel
 from graphopt.ops.known import Known
 from graphopt.ops.registry import KernelError, ShapeError, Unsupported
-from graphopt.schema.signatures import op_signature
+from graphopt.schema.signatures import declared_attrs, op_signature
 from tests.support.kernels import AGREES, NUMBERS, check, make_node, sample, tensor
 
 ELEMENT_TYPES = (*NUMBERS, "bool", "string")
@@ -72,7 +72,9 @@ def allows(op, inputs):
     """Whether the op's signature allows the dtypes of these inputs."""
     signature = op_signature(op)
     for argument, value in zip(signature.inputs, inputs, strict=True):
-        if argument.type_attr and (allowed := signature.attrs[argument.type_attr].allowed_values.list.type):
+        if argument.type_attr and (
+            allowed := declared_attrs(signature)[argument.type_attr].allowed_values.list.type
+        ):
             first = value[0] if isinstance(value, list) else value
             if dtypes.from_numpy(first.dtype) not in allowed:
                 return False

@@ -18,7 +18,7 @@ from graphopt.ops.common import float_limits, is_inexact
 from graphopt.ops.evaluate import infer_outputs, op_table, run_kernel
 from graphopt.ops.known import MAX_PARTIAL_SIZE, UNKNOWN, Known
 from graphopt.ops.registry import KernelError, ShapeError, Unsupported
-from graphopt.schema.signatures import op_signature
+from graphopt.schema.signatures import declared_attrs, op_signature
 
 AGREES, DECLINES, RAISES = "agrees", "declines", "raises"
 
@@ -165,7 +165,7 @@ def _run_theirs(node, arrays):
             tensors.append(tf.constant(array.copy()))
     attrs = []
     # Eager execution does not fill in the defaults of type attrs.
-    type_attrs = [name for name, attr in node.signature.attrs.items() if attr.type == "type"]
+    type_attrs = [name for name, attr in declared_attrs(node.signature).items() if attr.type == "type"]
     for name in dict.fromkeys(node.attr_names + type_attrs):
         value = node.attr(name)
         attrs += [name, list(value) if isinstance(value, tuple) else value]

@@ -11,6 +11,7 @@ from graphopt.ir.node import Node
 from graphopt.report.diffing.tensors import ValueChange, compare_tensors
 from graphopt.report.values import format_attr, format_input
 from graphopt.schema import pb
+from graphopt.schema.signatures import attr_defaults
 
 
 class Delta(NamedTuple):
@@ -67,7 +68,7 @@ def _definition_deltas(a: Node, b: Node) -> Iterator[Delta]:
 def _attr(node: Node, proto: pb.NodeDef, name: str) -> pb.AttrValue | None:
     if name in proto.attr:
         return proto.attr[name]
-    return None if node.signature is None else node.signature.defaults.get(name)
+    return None if node.signature is None else attr_defaults(node.signature).get(name)
 
 
 def _attr_delta(name: str, a: pb.AttrValue | None, b: pb.AttrValue | None) -> Delta | None:
