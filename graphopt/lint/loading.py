@@ -18,7 +18,6 @@ from graphopt.ir.graph import LEGAL_NAME
 from graphopt.lint.severity import unless_needed
 from graphopt.lint.subject import Subject
 from graphopt.schema.signatures import (
-    deprecation,
     op_signature,
     registered_ops,
 )
@@ -100,13 +99,13 @@ REMOVED_OP = Rule(
 def check_removed_ops(subject: Subject) -> Iterator[Diagnostic]:
     producer = subject.graph.versions.producer
     removals = {
-        op: deprecation(signature)
+        op: signature.removed_in
         for op in subject.ops
         if (signature := op_signature(op)) and signature.is_removed_in(producer)
     }
     for function, node in subject.nodes(removals):
         if function is None:  # TensorFlow does not look for them in functions
-            version = removals[node.op].version
+            version = removals[node.op]
             yield REMOVED_OP.at(
                 node.name,
                 f"uses {node.op}, which was removed in graph version {version}; this graph has {producer}",

@@ -31,9 +31,9 @@ class Signature:
     """
 
     def __init__(self, op_def: pb.OpDef) -> None:
-        self._op_def = op_def
         self.name = op_def.name
         self.is_stateful = op_def.is_stateful
+        self.removed_in = op_def.deprecation.version  # 0 for an op that is still there
         self.inputs = tuple(map(_argument, op_def.input_arg))
         self.outputs = tuple(map(_argument, op_def.output_arg))
         self._attrs = {attr.name: attr for attr in op_def.attr}
@@ -42,7 +42,7 @@ class Signature:
 
     def is_removed_in(self, producer: int) -> bool:
         """Whether TensorFlow refuses the op in a graph of this version."""
-        return 0 < self._op_def.deprecation.version <= producer
+        return 0 < self.removed_in <= producer
 
 
 def declared_attrs(signature: Signature) -> Mapping[str, pb.OpDef.AttrDef]:
@@ -53,11 +53,6 @@ def declared_attrs(signature: Signature) -> Mapping[str, pb.OpDef.AttrDef]:
 def attr_defaults(signature: Signature) -> Mapping[str, pb.AttrValue]:
     """The default of each attr that has one, not copied."""
     return signature._defaults
-
-
-def deprecation(signature: Signature) -> pb.OpDeprecation:
-    """In which version the op was removed and why, not copied."""
-    return signature._op_def.deprecation
 
 
 def _argument(arg: pb.OpDef.ArgDef) -> Argument:
