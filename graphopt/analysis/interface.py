@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from graphopt.ir import dtypes
-from graphopt.ir.control_flow import PLACEHOLDERS, SWITCHES
+from graphopt.ir.control_flow import IFS, PLACEHOLDERS, SWITCHES
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ir.shapes import Shape
@@ -94,7 +94,7 @@ def _guards_training(graph: Graph, flag: Node) -> bool:
     while pending:
         for consumer in graph.consumers(pending.pop().name):
             scope = consumer.name.lower()
-            is_branch = consumer.op in SWITCHES or consumer.op in ("If", "StatelessIf")
+            is_branch = consumer.op in SWITCHES or consumer.op in IFS
             if is_branch and any(word in scope for word in ("dropout", "batchnorm", "batch_norm")):
                 return True
             if consumer.op in ("Identity", "Squeeze", "LogicalNot") and consumer.name not in seen:

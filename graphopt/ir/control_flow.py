@@ -8,5 +8,11 @@ NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
 RECVS = frozenset({"_Recv", "_HostRecv", "Recv"})
 CONTROL_FLOW = SWITCHES | MERGES | ENTERS | EXITS | NEXT_ITERATIONS | {"LoopCond", "ControlTrigger"}
 
+# Control flow as TensorFlow 2 writes it: ops that run functions.
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+IFS = frozenset({"If", "StatelessIf"})
+CASES = frozenset({"Case", "StatelessCase"})
+WHILES = frozenset({"While", "StatelessWhile"})
+
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 """Inputs that must be fed. PlaceholderWithDefault need not be."""

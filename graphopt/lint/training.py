@@ -10,6 +10,7 @@ from graphopt.analysis.inference import Inference
 from graphopt.analysis.interface import training_flags
 from graphopt.errors import Diagnostic, Rule
 from graphopt.ir.attrs import FunctionRef
+from graphopt.ir.control_flow import IFS
 from graphopt.ir.function import called_functions
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
@@ -86,7 +87,7 @@ def _live_callees(node: Node, body: Graph, inference: Callable[[str | None], Inf
     callees = called_functions(node, body)
     if callees and node.name in inference(body.function_name).dead:
         return []
-    if node.op in ("If", "StatelessIf") and node.inputs:
+    if node.op in IFS and node.inputs:
         condition = inference(body.function_name).known(node.inputs[0])
         if condition.shape == () and condition.value is not None:
             taken = node.attr("then_branch" if condition.value else "else_branch", None)

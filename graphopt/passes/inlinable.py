@@ -12,13 +12,13 @@ from graphopt.analysis.predicates import TRUE
 from graphopt.analysis.validation import check_nodes
 from graphopt.ir import dtypes
 from graphopt.ir.attrs import FunctionRef
-from graphopt.ir.control_flow import CONTROL_FLOW, PLACEHOLDERS, RECVS
+from graphopt.ir.control_flow import CALLS, CONTROL_FLOW, PLACEHOLDERS, RECVS
 from graphopt.ir.function import Function
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
 from graphopt.ops.effects import has_side_effects
 from graphopt.passes.base import Scope
-from graphopt.passes.library import CALLS, MAX_INLINING_GROWTH
+from graphopt.passes.library import MAX_INLINING_GROWTH
 from graphopt.passes.plumbing import GRADIENT_ATTR, is_same_device, placement
 
 # Each asks that the call stay one unit, for a compiler, a converter or another executor.

@@ -7,13 +7,11 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
+from graphopt.ir.control_flow import CALLS, CASES, IFS
 from graphopt.ir.function import Function, called_functions
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
 
-CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-IFS = frozenset({"If", "StatelessIf"})
-CASES = frozenset({"Case", "StatelessCase"})
 MAX_INLINING_GROWTH = 200_000  # nodes
 _BYTES_PER_NODE = 256  # a weight counts as this many nodes as would fill its space
 

@@ -7,11 +7,11 @@ from math import prod
 from graphopt.analysis.inference import infer_on_demand
 from graphopt.ir.builder import NodeBuilder, make_identity
 from graphopt.ir.changes import Patch
+from graphopt.ir.control_flow import CASES, IFS
 from graphopt.ir.node import COLOCATION_ATTR, Node
 from graphopt.ops.known import Known
 from graphopt.passes.base import Scope
 from graphopt.passes.inlinable import node_attrs, unit_attr
-from graphopt.passes.library import CASES, IFS
 
 CHOICES = IFS | CASES
 

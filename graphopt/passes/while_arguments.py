@@ -9,6 +9,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.attrs import FunctionRef
 from graphopt.ir.builder import NodeBuilder, make_identity
 from graphopt.ir.changes import Patch
+from graphopt.ir.control_flow import WHILES
 from graphopt.ir.function import RETVAL, Function
 from graphopt.ir.graph import Graph
 from graphopt.ir.narrowing import narrowed, selected_shapes
@@ -19,7 +20,6 @@ from graphopt.passes.inlinable import is_well_formed
 from graphopt.passes.loops import step_of
 from graphopt.passes.plumbing import is_cheap_to_copy
 
-_WHILES = ("While", "StatelessWhile")
 _PER_VARIABLE_ATTRS = ("T", "output_shapes", "_output_shapes")
 _POSITION_ATTRS = ("_num_original_outputs", "_read_only_resource_inputs")  # hints, which may be left out
 
@@ -33,7 +33,7 @@ def trim_while_loops(scope: Scope, cause: str) -> Iterator[Patch]:
     # TensorFlow's gradient of a While counts on the position of each variable.
     if not graph.functions or scope.is_differentiable:
         return
-    for name in sorted(node.name for node in graph if node.op in _WHILES and scope.is_removable(node.name)):
+    for name in sorted(node.name for node in graph if node.op in WHILES and scope.is_removable(node.name)):
         loop = graph[name]
         cond, body = _own_function(scope, loop, "cond"), _own_function(scope, loop, "body")
         if cond is None or body is None or len(body.results) != len(loop.inputs):

@@ -13,6 +13,7 @@ from graphopt.analysis.interface import find_inputs, find_outputs, signature_inp
 from graphopt.files.container import MetaGraph
 from graphopt.ir import dtypes
 from graphopt.ir.attrs import FunctionRef
+from graphopt.ir.control_flow import WHILES
 from graphopt.ir.function import count_ops
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
@@ -184,7 +185,7 @@ def _loops(body: Graph, sizes: Mapping[str, int]) -> Iterator[Loop]:
     nodes = Counter(frames.frame_of(node.name) for node in body) if frames.parents else Counter()
     for name, parent in sorted(frames.parents.items()):
         yield Loop(name, body.function_name, "frame", parent or None, nodes[name])
-    for name in sorted(node.name for node in body if node.op in ("While", "StatelessWhile")):
+    for name in sorted(node.name for node in body if node.op in WHILES):
         callee = body[name].attr("body", None)
         size = sizes.get(callee.name) if isinstance(callee, FunctionRef) else None
         yield Loop(name, body.function_name, "functional", frames.frame_of(name) or None, size)

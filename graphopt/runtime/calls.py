@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphopt.ir import dtypes
+from graphopt.ir.control_flow import CALLS, CASES, IFS, WHILES
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
 from graphopt.ops.common import scalar_of
@@ -17,10 +18,8 @@ from graphopt.runtime.errors import IterationLimitError, describe_node
 Task: TypeAlias = Generator[tuple[str, list[Any]], list[Any], list[Any]]
 """Work that yields a function's name and arguments, and is sent its results: calls need no recursion."""
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_IFS = ("If", "StatelessIf", "_If")
-_CASES = ("Case", "StatelessCase")
-_WHILES = ("While", "StatelessWhile", "_While")
+_IFS = IFS | {"_If"}
+_WHILES = WHILES | {"_While"}
 RAISE_THE_LIMIT = "If it does end, raise the limit with --max-iterations, or max_iterations in Python."
 
 
@@ -28,9 +27,9 @@ def callees(node: Node, graph: Graph) -> list[str]:
     """The functions that a node can run: the false branch of an If first, and a While's condition."""
     if node.op in graph.functions:
         return [node.op]
-    if node.op in _CASES:
+    if node.op in CASES:
         return [branch.name for branch in node.attr("branches")]
-    for ops, attrs in ((_CALLS, ["f"]), (_IFS, ["else_branch", "then_branch"]), (_WHILES, ["cond", "body"])):
+    for ops, attrs in ((CALLS, ["f"]), (_IFS, ["else_branch", "then_branch"]), (_WHILES, ["cond", "body"])):
         if node.op in ops:
             return [node.attr(attr).name for attr in attrs]
     return []
@@ -38,7 +37,7 @@ def callees(node: Node, graph: Graph) -> list[str]:
 
 def misfit(node: Node, graph: Graph) -> str | None:
     """The first callee whose arguments or results are not of the dtypes that the node passes and returns."""
-    passed = (node.input_dtypes or ())[node.op in _IFS + _CASES :]
+    passed = (node.input_dtypes or ())[node.op in _IFS | CASES :]
     for position, name in enumerate(callees(node, graph)):
         signature = graph.functions[name].signature
         results = tuple(result.dtype for result in signature.outputs)
@@ -67,7 +66,7 @@ def call(node: Node, graph: Graph, inputs: list[Any], max_iterations: int) -> Ta
     chosen = 0
     if node.op in _IFS:
         chosen = _is_true(inputs.pop(0))
-    elif node.op in _CASES:
+    elif node.op in CASES:
         chosen = scalar_of(inputs.pop(0), "the branch index")
     return (yield names[chosen if 0 <= chosen < len(names) else -1], inputs)
 
