@@ -10,7 +10,10 @@ from graphopt.ir.control_flow import EXITS, MERGES, NEXT_ITERATIONS
 from graphopt.ir.function import ARG, RETVAL, is_caller
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ops.effects import FILE_READERS, VARIABLES, has_side_effects
+from graphopt.ir.op_sets import (
+    VARIABLES,
+)
+from graphopt.ops.effects import FILE_READERS, has_side_effects
 
 # These two keep the cost per node constant. Past them an edge is taken to matter.
 _WINDOW = 1024  # how many effects back a node remembers

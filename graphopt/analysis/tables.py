@@ -5,6 +5,10 @@ from __future__ import annotations
 from graphopt.ir.function import called_functions
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
+from graphopt.ir.op_sets import (
+    RESTORES,
+    TABLE_INITIALIZERS,
+)
 
 STATIC_TABLES = frozenset({"HashTable", "HashTableV2"})
 """Tables that fail on lookup until they are initialised."""
@@ -13,11 +17,6 @@ TABLES = STATIC_TABLES | {
     for kind in ("HashTable", "HashTableOfTensors", "DenseHashTable")
     for version in ("", "V2")
 }
-_INITIALIZERS = frozenset({
-    "InitializeTable", "InitializeTableV2", "InitializeTableFromTextFile", "InitializeTableFromTextFileV2",
-    "InitializeTableFromDataset", "LookupTableImport", "LookupTableImportV2",
-})  # fmt: skip
-_RESTORES = frozenset({"Restore", "RestoreV2", "RestoreSlice"})
 
 
 def table_initializers(graph: Graph) -> dict[str, list[str]]:
@@ -25,7 +24,7 @@ def table_initializers(graph: Graph) -> dict[str, list[str]]:
     tables = sorted((node for node in graph if node.op in TABLES), key=lambda node: node.name)
     if not tables:
         return {}
-    filling = _functions_with(graph, _INITIALIZERS) - _functions_with(graph, _RESTORES)
+    filling = _functions_with(graph, TABLE_INITIALIZERS) - _functions_with(graph, RESTORES)
     by_resource: dict[tuple[str, str], set[str]] = {}
     for table in tables:
         found = by_resource.setdefault(_resource(table), set())
@@ -41,9 +40,9 @@ def table_initializers(graph: Graph) -> dict[str, list[str]]:
 
 
 def _fills_table(graph: Graph, node: Node, filling_functions: set[str]) -> bool:
-    if any(name in graph and graph[name].op in _RESTORES for name in node.producers):
+    if any(name in graph and graph[name].op in RESTORES for name in node.producers):
         return False
-    return node.op in _INITIALIZERS or not filling_functions.isdisjoint(called_functions(node, graph))
+    return node.op in TABLE_INITIALIZERS or not filling_functions.isdisjoint(called_functions(node, graph))
 
 
 def _resource(table: Node) -> tuple[str, str]:

@@ -8,11 +8,15 @@ from graphopt.ir.builder import NodeBuilder
 from graphopt.ir.control_flow import MERGES, PLACEHOLDERS, SWITCHES
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.op_sets import (
+    REGISTERED_VARIABLES,
+    SAVES,
+    TABLE_INITIALIZERS,
+)
 from graphopt.schema import pb
 
-VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
-_TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")  # prefixes of op names
-_CHECKPOINT_OPS = ("MergeV2Checkpoints", "RestoreV2", "Save", "SaveSlices", "SaveV2")
+_CHECKPOINT_OPS = SAVES | {"RestoreV2"}
+_HOUSEKEEPING_SOURCES = REGISTERED_VARIABLES | _CHECKPOINT_OPS | SWITCHES
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
 
@@ -45,7 +49,7 @@ def add_signature(
 
 def add_main_op(meta_graph: pb.MetaGraphDef, graph: Graph) -> Graph:
     """Have the loader fill the lookup tables. Returns the graph, or a copy with a node for that."""
-    initializers = sorted(node.name for node in graph if node.op.startswith(_TABLE_INITIALIZERS))
+    initializers = sorted(node.name for node in graph if node.op in TABLE_INITIALIZERS)
     # A checkpoint's restore ops fill tables too, but those run only when there is one.
     restored = {
         reader.name for node in graph if node.op == "RestoreV2" for reader in graph.consumers(node.name)
@@ -95,11 +99,11 @@ def _ends(graph: Graph) -> list[TensorRef]:
 def _is_housekeeping(graph: Graph, node: Node) -> bool:
     """An unused input, or what TensorFlow adds to each variable, checkpoint and branch."""
     if node.op in ("Identity", "ReadVariableOp"):
-        return _reads(graph, node, (*VARIABLE_OPS, *_CHECKPOINT_OPS, *SWITCHES))
+        return _reads(graph, node, _HOUSEKEEPING_SOURCES)
     return node.op.startswith("Placeholder") or node.op in ("IsVariableInitialized", "VarIsInitializedOp")
 
 
-def _reads(graph: Graph, node: Node, ops: tuple[str, ...]) -> bool:
+def _reads(graph: Graph, node: Node, ops: frozenset[str]) -> bool:
     return any(graph[name].op in ops for name in node.producers if name in graph)
 
 

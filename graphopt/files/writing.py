@@ -15,6 +15,9 @@ from graphopt.files.encoding import encode
 from graphopt.files.errors import WriteError
 from graphopt.files.forms import MODEL_FILES, Form, Origin, form_of, model_file
 from graphopt.ir.graph import Graph
+from graphopt.ir.op_sets import (
+    REGISTERED_VARIABLES,
+)
 from graphopt.schema import pb
 
 
@@ -145,6 +148,6 @@ def _losses_of_form(graph: Graph, container: MetaGraph | None, form: Form) -> It
     if (
         form.root is pb.SavedModel
         and not has_checkpoint
-        and any(node.op in serving.VARIABLE_OPS for node in graph)
+        and any(node.op in REGISTERED_VARIABLES for node in graph)
     ):
         yield "The graph has variables but came without their values, so variables/ is missing."

@@ -8,8 +8,13 @@ from graphopt.analysis.tables import STATIC_TABLES, table_initializers
 from graphopt.errors import Diagnostic, Rule
 from graphopt.files.forms import Origin
 from graphopt.files.wire import MAX_BYTES
+from graphopt.ir.op_sets import (
+    RESTORES,
+    SAVES,
+    VARIABLES,
+)
 from graphopt.lint.subject import Subject
-from graphopt.ops.effects import CALLBACKS, FILE_READERS, FILE_WRITERS, VARIABLES
+from graphopt.ops.effects import CALLBACKS, FILE_READERS, FILE_WRITERS
 
 UNFROZEN_VARIABLE = Rule(
     "W009",
@@ -81,9 +86,7 @@ FILE_ACCESS = Rule(
     "not reported, unless an output needs them.",
 )
 
-_CHECKPOINT_OPS = frozenset(
-    {"Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints", "Restore", "RestoreV2", "RestoreSlice"}
-)
+_CHECKPOINT_OPS = SAVES | RESTORES
 
 
 def check_outside_effects(subject: Subject) -> Iterator[Diagnostic]:

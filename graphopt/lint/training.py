@@ -14,6 +14,9 @@ from graphopt.ir.control_flow import IFS
 from graphopt.ir.function import called_functions
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
+from graphopt.ir.op_sets import (
+    FUSED_BATCH_NORMS,
+)
 from graphopt.lint.shapes import infer_for_run
 from graphopt.lint.subject import Subject
 from graphopt.ops.effects import RANDOM
@@ -55,13 +58,11 @@ TRAINING_BATCH_NORM = Rule(
     "batch, and is usually wrong for a batch of one.",
 )
 
-_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
-
 
 def check_training_ops(subject: Subject) -> Iterator[Diagnostic]:
     suspects = [
         (function, node)
-        for function, node in subject.nodes(RANDOM | _BATCH_NORMS)
+        for function, node in subject.nodes(RANDOM | FUSED_BATCH_NORMS)
         if node.op in RANDOM or node.attr("is_training") is True
     ]
     if not suspects:

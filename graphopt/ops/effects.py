@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from graphopt.ir import dtypes
 from graphopt.ir.node import Node, per_definition
+from graphopt.ir.op_sets import (
+    RESTORES,
+    SAVES,
+    VARIABLES,
+)
 
-VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable"})
 CALLBACKS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
-FILE_READERS = frozenset({
-    "ReadFile", "MatchingFiles", "MatchingFilesDataset", "ImmutableConst", "Restore", "RestoreV2",
-    "RestoreSlice", "LoadAndRemapMatrix", "GenerateVocabRemapping", "InitializeTableFromTextFile",
-    "InitializeTableFromTextFileV2", "ReaderRead", "ReaderReadV2", "ReaderReadUpTo", "ReaderReadUpToV2",
-    "TextLineDataset", "TFRecordDataset", "TFRecordDatasetV2", "FixedLengthRecordDataset",
-    "FixedLengthRecordDatasetV2", "CSVDataset", "CSVDatasetV2", "ExperimentalCSVDataset", "SqlDataset",
-    "LoadDataset", "RecordInput",
-})  # fmt: skip
-FILE_WRITERS = frozenset({
-    "WriteFile", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints", "DatasetToTFRecord", "SaveDataset",
-    "SaveDatasetV2", "CreateSummaryFileWriter", "CreateSummaryDbWriter",
-})  # fmt: skip
+FILE_READERS = RESTORES | {
+    "ReadFile", "MatchingFiles", "MatchingFilesDataset", "ImmutableConst", "LoadAndRemapMatrix",
+    "GenerateVocabRemapping", "InitializeTableFromTextFile", "InitializeTableFromTextFileV2", "ReaderRead",
+    "ReaderReadV2", "ReaderReadUpTo", "ReaderReadUpToV2", "TextLineDataset", "TFRecordDataset",
+    "TFRecordDatasetV2", "FixedLengthRecordDataset", "FixedLengthRecordDatasetV2", "CSVDataset",
+    "CSVDatasetV2", "ExperimentalCSVDataset", "SqlDataset", "LoadDataset", "RecordInput",
+}  # fmt: skip
+FILE_WRITERS = SAVES | {
+    "WriteFile", "DatasetToTFRecord", "SaveDataset", "SaveDatasetV2", "CreateSummaryFileWriter",
+    "CreateSummaryDbWriter",
+}  # fmt: skip
 RANDOM = frozenset({
     "RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "RandomGamma",
     "ParameterizedTruncatedNormal", "RandomPoisson", "RandomPoissonV2", "RandomShuffle", "RandomCrop",

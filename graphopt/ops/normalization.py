@@ -6,13 +6,14 @@ import numpy as np
 
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
+from graphopt.ir.op_sets import (
+    FUSED_BATCH_NORMS,
+)
 from graphopt.ir.shapes import Dim, Shape, format_shape
 from graphopt.ops.array_checks import validate
 from graphopt.ops.common import flush_unless_hurried, narrow, widen, with_rank
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
-
-_FUSED_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
 
 def _channel_axis(node: Node) -> int:
@@ -80,7 +81,7 @@ def _reads_statistics(node: Node) -> bool:
     return not node.attr("is_training") or node.attr("exponential_avg_factor") != 1
 
 
-@shape_rule(*_FUSED_BATCH_NORMS)
+@shape_rule(*FUSED_BATCH_NORMS)
 def _fused_batch_norm_shape(node: Node, x: Known, *vectors: Known) -> list[Shape]:
     if x.shape is not None and len(x.shape) not in (4, 5):
         raise ShapeError(f"the input must have rank 4 or 5, but its shape is {format_shape(x.shape)}")
@@ -89,7 +90,7 @@ def _fused_batch_norm_shape(node: Node, x: Known, *vectors: Known) -> list[Shape
     return [_with_channels(node, x.shape, count), (count,), (count,), *[None] * reserved]
 
 
-@kernel(*_FUSED_BATCH_NORMS)
+@kernel(*FUSED_BATCH_NORMS)
 def _fused_batch_norm(call: Call, x: Array, *vectors: Array) -> list[Array]:
     node = call.node
     validate(call, x, *vectors)

@@ -9,8 +9,10 @@ import numpy as np
 from graphopt.analysis.inference import Inference
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.op_sets import (
+    FUSED_BATCH_NORMS,
+)
 
-FUSED_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 BATCH_NORMS = FUSED_BATCH_NORMS | {"BatchNormWithGlobalNormalization"}
 _BIASES = frozenset({"BiasAdd", "BiasAddV1"})
 _ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv"})

@@ -17,13 +17,15 @@ from graphopt.ir.control_flow import WHILES
 from graphopt.ir.function import count_ops
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.op_sets import (
+    REGISTERED_VARIABLES,
+)
 from graphopt.ir.shapes import Shape, decode_shape
 from graphopt.ir.tensors import StoredTensor, TensorError
 from graphopt.report.shapes import infer_shapes
 from graphopt.report.values import MOST_ELEMENTS
 from graphopt.schema.signatures import op_signature
 
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _NO_WEIGHTS = (dtypes.INT32, dtypes.INT64, dtypes.BOOL, dtypes.STRING, dtypes.RESOURCE, dtypes.VARIANT)
 
 
@@ -130,7 +132,9 @@ def summarize(graph: Graph) -> Summary:
         variable_parameters=sum(
             _elements(node.attr("shape", None))
             for node in graph
-            if node.op in _VARIABLES and node.name not in malformed and node.attr("dtype") not in _NO_WEIGHTS
+            if node.op in REGISTERED_VARIABLES
+            and node.name not in malformed
+            and node.attr("dtype") not in _NO_WEIGHTS
         ),
         constants=sorted(constants, key=lambda c: (-c.bytes, c.function or "", c.node)),
         loops=[loop for body in graph.bodies() for loop in _loops(body, sizes)],

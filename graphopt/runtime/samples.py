@@ -20,9 +20,11 @@ from graphopt.ir.control_flow import ENTERS, SWITCHES
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.op_sets import (
+    VARIABLES,
+)
 from graphopt.ir.shapes import Shape, are_compatible, format_shape
 from graphopt.ops.common import MAX_RANK, is_inexact, known_int, merge_shapes
-from graphopt.ops.effects import VARIABLES
 
 STYLES = 3
 """Floats are uniform in [0, 1), then normal, then those normals negated: a test of a sign goes both ways."""

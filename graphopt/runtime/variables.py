@@ -11,6 +11,9 @@ from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
+from graphopt.ir.op_sets import (
+    REGISTERED_VARIABLES,
+)
 from graphopt.ir.shapes import format_shape
 from graphopt.ops.common import scalar_of
 from graphopt.ops.evaluate import run_kernel
@@ -18,7 +21,6 @@ from graphopt.ops.registry import KernelError, Unsupported
 from graphopt.runtime.errors import UninitializedError
 from graphopt.runtime.handlers import Resources, expect, handler
 
-REF_VARIABLES = ("Variable", "VariableV2")
 TABLE_LOADERS = ("InitializeTableV2", "LookupTableImportV2")
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's shared_name for "a new one every time"
 
@@ -68,7 +70,7 @@ def _shared(resources: Resources, node: Node, new: object) -> Any:
     return resources.setdefault((type(new).__name__, node.attr("container"), name), new)
 
 
-@handler("VarHandleOp", *REF_VARIABLES)
+@handler(*REGISTERED_VARIABLES)
 def _variable(resources: Resources, node: Node) -> list[Any]:
     kind = Variable if node.op == "VarHandleOp" else RefVariable
     dtype = node.attr("dtype")
