@@ -9,10 +9,9 @@ from graphopt.ir import dtypes
 from graphopt.ir.control_flow import IFS, PLACEHOLDERS, SWITCHES
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ir.shapes import Shape
+from graphopt.ir.shapes import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS, Shape
 
 INPUT_OPS = PLACEHOLDERS | {"PlaceholderWithDefault"}
-_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 _TRAINING_WORDS = ("train", "learning_phase", "phase")
 
 
@@ -72,7 +71,7 @@ def declared_shape(graph: Graph, node: Node) -> Shape:
     shape = node.attr("shape", None)
     if not isinstance(shape, tuple):
         return None
-    old_file = graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+    old_file = graph.versions.producer <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
     return None if shape == () and node.op == "Placeholder" and old_file else shape
 
 

@@ -13,11 +13,11 @@ from graphopt.ir.op_sets import (
     SAVES,
     TABLE_INITIALIZERS,
 )
+from graphopt.ir.shapes import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 from graphopt.schema import pb
 
 _CHECKPOINT_OPS = SAVES | {"RestoreV2"}
 _HOUSEKEEPING_SOURCES = REGISTERED_VARIABLES | _CHECKPOINT_OPS | SWITCHES
-_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
 
 def add_signature(
@@ -111,7 +111,7 @@ def _declared_shape(graph: Graph, name: str) -> pb.TensorShapeProto:
     node = graph[name]
     stored = node.attr_bytes("shape") if node.op.startswith("Placeholder") else None
     declared = pb.AttrValue.FromString(stored or b"")
-    is_old = graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+    is_old = graph.versions.producer <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
     if not declared.HasField("shape") or (is_old and not declared.shape.dim):
         return pb.TensorShapeProto(unknown_rank=True)
     return declared.shape

@@ -10,14 +10,16 @@ Dim: TypeAlias = int | None
 Shape: TypeAlias = tuple[Dim, ...] | None
 """None is an unknown rank; a None inside is an unknown dimension."""
 
+LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+"""Up to this graph version, a Placeholder's empty shape means any shape."""
+
 
 def decode_shape(proto: pb.TensorShapeProto) -> Shape:
     """The shape that `proto` describes."""
     if proto.unknown_rank:
         return None
-    return tuple(
-        [size if (size := dim.size) >= 0 else None for dim in proto.dim[:]]
-    )  # one call reads a slice
+    dims = proto.dim[:]  # a slice is read in one call
+    return tuple([size if (size := dim.size) >= 0 else None for dim in dims])
 
 
 def encode_shape(shape: Shape, proto: pb.TensorShapeProto) -> None:

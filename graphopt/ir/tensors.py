@@ -14,8 +14,8 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import decode_shape, encode_shape, format_shape
 from graphopt.schema import pb
 
-_MAX_RANK = 32  # numpy 1's limit
-_MAX_ELEMENTS = 2**58  # so that the size in bytes fits numpy's index type
+MAX_RANK = 32  # numpy 1's limit
+MAX_ELEMENTS = 2**58  # so that the size in bytes fits numpy's index type
 _MAX_PADDED_BYTES = 2**31  # a short list of differing values is expanded in memory, unlike a splat
 
 # The repeated field that holds each type when `tensor_content` is empty, and that field's own type.
@@ -97,7 +97,7 @@ class StoredTensor:
         if (numpy_dtype := dtypes.to_numpy(dtype)) is None or dtypes.is_ref(dtype):
             raise TensorError(f"has type {dtypes.name_of(self.dtype)}, which has no plain value")
         size = math.prod(shape)
-        if len(shape) > _MAX_RANK or (size or math.prod(filter(None, shape))) > _MAX_ELEMENTS:
+        if len(shape) > MAX_RANK or (size or math.prod(filter(None, shape))) > MAX_ELEMENTS:
             raise TensorError("has more dimensions or elements than can be addressed")
         if not size:
             values = np.empty(0, numpy_dtype)

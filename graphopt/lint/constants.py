@@ -13,7 +13,7 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, stored_attrs
 from graphopt.ir.shapes import encode_shape
-from graphopt.ir.tensors import StoredTensor, TensorError
+from graphopt.ir.tensors import MAX_RANK, StoredTensor, TensorError
 from graphopt.lint.severity import unless_needed
 from graphopt.lint.subject import Subject
 from graphopt.schema import pb
@@ -40,7 +40,6 @@ NON_FINITE_WEIGHT = Rule(
 _ARITHMETIC = frozenset({"Add", "AddV2", "AddN", "BiasAdd", "Mul", "Sub"})
 _LISTS = [field.name for field in pb.TensorProto.DESCRIPTOR.fields if field.name.endswith("_val")]
 _CHEAP_TO_EXPAND = 1 << 12
-_MAX_RANK = 32
 
 
 def check_constants(subject: Subject) -> Iterator[Diagnostic]:
@@ -75,7 +74,7 @@ def _stored_values(proto: pb.TensorProto) -> Array | None:
         # Reading `tensor_content` copies it, so first rule out the usual case of content and no list.
         if (listed or size > 2**31) and not proto.tensor_content:
             size = min(size, max(listed, 2))
-    if size != math.prod(sizes) or len(sizes) > _MAX_RANK or proto.tensor_shape.unknown_rank or not size:
+    if size != math.prod(sizes) or len(sizes) > MAX_RANK or proto.tensor_shape.unknown_rank or not size:
         proto = StoredTensor(proto).to_proto()
         proto.ClearField("tensor_shape")
         encode_shape((min(size, 2**62),), proto.tensor_shape)

@@ -9,11 +9,11 @@ import numpy as np
 
 from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import Dim, Shape, format_shape
-from graphopt.ops.common import MAX_RANK, compact, is_inexact, known_int
+from graphopt.ir.tensors import MAX_ELEMENTS, MAX_RANK
+from graphopt.ops.common import compact, is_inexact, known_int
 from graphopt.ops.known import Known
 from graphopt.ops.registry import OPS, Call, KernelError, ShapeError, Unsupported
 
-MAX_ELEMENTS = 2**58  # so that the size in bytes fits numpy's index type
 MAX_DENSE_ELEMENTS = 2**31
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, format_shape
+from graphopt.ir.tensors import MAX_RANK
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported
 
 Failure = type[ShapeError] | type[KernelError]
 """A check that serves both is told what to raise: shape rules raise ShapeError, kernels KernelError."""
 
-MAX_RANK = 32  # numpy broadcasts no more dimensions
 MAX_TEXT_BYTES = 64 << 20
 _STEPS_PER_TRANSCENDENTAL = 100
 SMALL_SIZE = 1024  # up to here, the cost of a numpy call outweighs that of its elements

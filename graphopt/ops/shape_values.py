@@ -11,6 +11,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape
+from graphopt.ir.tensors import MAX_RANK
 from graphopt.ops.array_checks import (
     element_count,
     require_rank,
@@ -18,7 +19,7 @@ from graphopt.ops.array_checks import (
     single_int,
     validate,
 )
-from graphopt.ops.common import MAX_RANK, merge_shapes, normalize_axis
+from graphopt.ops.common import merge_shapes, normalize_axis
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, Unsupported, kernel, shape_rule
 

@@ -15,7 +15,8 @@ from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
-from graphopt.ops.common import MAX_RANK, merge_shapes, scalar_of, with_rank
+from graphopt.ir.tensors import MAX_RANK
+from graphopt.ops.common import merge_shapes, scalar_of, with_rank
 from graphopt.ops.registry import KernelError, Unsupported
 
 Resources: TypeAlias = dict[tuple[str, ...], Any]

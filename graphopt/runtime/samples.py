@@ -24,7 +24,8 @@ from graphopt.ir.op_sets import (
     VARIABLES,
 )
 from graphopt.ir.shapes import Shape, are_compatible, format_shape
-from graphopt.ops.common import MAX_RANK, is_inexact, known_int, merge_shapes
+from graphopt.ir.tensors import MAX_RANK
+from graphopt.ops.common import is_inexact, known_int, merge_shapes
 
 STYLES = 3
 """Floats are uniform in [0, 1), then normal, then those normals negated: a test of a sign goes both ways."""
