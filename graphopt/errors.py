@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -100,6 +100,12 @@ class InternalError(GraphoptError):
 
     def __str__(self) -> str:
         return f"internal error (a bug in graphopt, please report it): {super().__str__()}"
+
+
+def some_names(names: Sequence[str], shown: int = 5, quote: Callable[[str], str] = str) -> str:
+    """`a, b and 3 more`."""
+    listed = ", ".join(map(quote, names[:shown]))
+    return listed if shown >= len(names) else f"{listed} and {len(names) - shown:,} more"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

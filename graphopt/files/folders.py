@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from graphopt.errors import some_names
 from graphopt.files import atomic
 from graphopt.files.container import MetaGraph
 from graphopt.files.errors import WriteError
@@ -84,8 +85,7 @@ def _left_behind(source: Path, folder: Path) -> list[str]:
         n for n in entries if n not in _PARTS and not folder.resolve().is_relative_to(source.resolve() / n)
     ]
     if others:
-        more = f" and {len(others) - 5} more" if len(others) > 5 else ""
-        notes.append(f"Not part of a SavedModel, so not copied: {', '.join(others[:5])}{more}.")
+        notes.append(f"Not part of a SavedModel, so not copied: {some_names(others)}.")
     return notes
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from graphopt.errors import some_names
 from graphopt.files.references import MAIN_OP_COLLECTION, tensor_ref
 from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder
@@ -42,8 +43,8 @@ def add_signature(
             info.dtype = pb.DataType.ValueType(dtypes.base(graph.dtype(tensor) or pb.DT_INVALID))
             info.tensor_shape.CopyFrom(_declared_shape(graph, tensor.node))
     return (
-        f"Added the signature 'serving_default', from {_listed(sorted(signature.inputs)) or 'no input'} "
-        f"to {_listed(sorted(signature.outputs))}."
+        f"Added the signature 'serving_default', from {some_names(sorted(signature.inputs)) or 'no input'} "
+        f"to {some_names(sorted(signature.outputs))}."
     )
 
 
@@ -115,7 +116,3 @@ def _declared_shape(graph: Graph, name: str) -> pb.TensorShapeProto:
     if not declared.HasField("shape") or (is_old and not declared.shape.dim):
         return pb.TensorShapeProto(unknown_rank=True)
     return declared.shape
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

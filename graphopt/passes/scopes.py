@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
 from graphopt.analysis.interface import Outputs, as_names, find_outputs, signature_inputs
-from graphopt.analysis.limits import Limits
-from graphopt.errors import InvalidArgumentError, did_you_mean
+from graphopt.analysis.limits import Limits, Work
+from graphopt.errors import InvalidArgumentError, did_you_mean, some_names
 from graphopt.ir.function import Function, count_ops
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
@@ -30,6 +30,7 @@ class Scopes:
             options.get("max_constant_bytes", Limits().max_constant_bytes),
             options.get("fold_quantized", False),
         )
+        self._work = Work()
         self._check_selectors()
         outputs = find_outputs(graph, as_names(options.get("outputs")))
         self.inputs = sorted({graph.tensor(name) for name in as_names(options.get("inputs"))})
@@ -65,7 +66,8 @@ class Scopes:
             fed |= signature_inputs(graph)
         required |= {tensor.node for tensor in (*named, *fed.difference(self.inputs))}
         inferred = {tensor.node for tensor in self.outputs.tensors} - required
-        uncut = cut_at_inputs(graph, set(self.inputs), (required | inferred) & graph.nodes.keys())
+        self._wanted = required | inferred
+        self.cut()
         fix_input_shapes(graph, self._options.get("input_shapes") or {})
         required = (required | {tensor.node for tensor in self.inputs}) & graph.nodes.keys()
         initializers = keep_table_initializers(graph, required | inferred)
@@ -77,17 +79,19 @@ class Scopes:
             fed=frozenset(fed),
             inferred=frozenset(inferred - required),
             limits=self._limits,
+            work=self._work,
             library=self.library,
         )
         scope.frozen = {tensor.node: "it is fed" for tensor in fed}
         self.freeze(scope, graph.execution_order())
         if initializers:
             scope.note(f"Kept {listed(initializers)} for the lookup tables. Run it once before the outputs.")
-        if uncut:
-            scope.note(
-                f"Left what computes {listed(uncut)}: it can be fed, but other nodes still need it to run."
-            )
+        self._wanted.update(initializers)
         return scope
+
+    def cut(self) -> None:
+        """Make placeholders of the fed nodes that nothing needs to run, and list the others in `uncut`."""
+        self.uncut = cut_at_inputs(self._graph, set(self.inputs), self._wanted & self._graph.nodes.keys())
 
     def of_function(self, function: Function, body: Graph) -> Scope:
         """The scope of one function's body."""
@@ -98,6 +102,7 @@ class Scopes:
             body,
             frozenset(roots),
             limits=self._limits,
+            work=self._work,
             library=self.library,
             is_differentiable=self._has_gradients,
         )
@@ -139,5 +144,4 @@ class Scopes:
 
 def listed(names: Collection[str | TensorRef]) -> str:
     """A few names, for a note."""
-    shown = ", ".join(f"'{name}'" for name in sorted(names, key=str)[:5])
-    return shown if len(names) <= 5 else f"{shown} and {len(names) - 5} more"
+    return some_names(sorted(map(str, names)), quote="'{}'".format)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -78,12 +78,6 @@ def first(entries: Iterable[_T], total: int, limit: int | None) -> tuple[list[_T
 def omission(omitted: int) -> str:
     """The line that ends a block which was cut short."""
     return f"... and {omitted:,} more (-v shows all)"
-
-
-def some_names(names: Sequence[str], shown: int, quote: Callable[[str], str]) -> str:
-    """`a, b and 3 more`."""
-    listed = ", ".join(map(quote, names[:shown]))
-    return listed if shown >= len(names) else f"{listed} and {len(names) - shown:,} more"
 
 
 def located(node: str, function: str | None) -> str:

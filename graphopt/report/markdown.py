@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from graphopt.report.document import Cell, Code, Document, Line, Listing, Names, Table, omission, some_names
+from graphopt.errors import some_names
+from graphopt.report.document import Cell, Code, Document, Line, Listing, Names, Table, omission
 from graphopt.report.escape import markdown_code, markdown_text, shorten
 
 _MOST_NAMES = 4

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
+from graphopt.errors import some_names
 from graphopt.report.document import (
     Cell,
     Code,
@@ -16,7 +17,6 @@ from graphopt.report.document import (
     Styled,
     Table,
     omission,
-    some_names,
 )
 from graphopt.report.escape import printable, shorten
 from graphopt.report.style import Style, paint

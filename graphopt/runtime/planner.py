@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from graphopt.analysis.cycles import find_cycles
 from graphopt.analysis.frames import find_frames
 from graphopt.analysis.validation import DTYPE_MISMATCH, check_nodes
-from graphopt.errors import InvalidArgumentError, InvalidGraphError
+from graphopt.errors import InvalidArgumentError, InvalidGraphError, some_names
 from graphopt.ir.control_flow import PLACEHOLDERS
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
@@ -43,7 +43,7 @@ class Planner:
             self._check_support(plan)
             sources = [plan.steps[place].node for place in plan.sources]
             if unfed := sorted(node.name for node in sources if node.op in PLACEHOLDERS):
-                names = _some([f"'{name}'" for name in unfed])
+                names = some_names([f"'{name}'" for name in unfed], _SHOWN)
                 raise InvalidArgumentError(f"The outputs need a value for {names}. Feed every placeholder.")
             self._plans[key] = plan
         return self._plans[key]
@@ -99,8 +99,3 @@ class Planner:
             error = UnsupportedOpError(message, found[0][0].name, found[0][1])
             error.ops = {node.op: node.name for node, _ in found}
             raise error
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(names[:_SHOWN]) + more

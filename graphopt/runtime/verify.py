@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from graphopt.analysis.validation import VALUE_INTO_REF
-from graphopt.errors import InvalidArgumentError, InvalidGraphError
+from graphopt.errors import InvalidArgumentError, InvalidGraphError, some_names
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import TensorRef
@@ -241,5 +241,4 @@ class _Trials:
 
 def _when(flags: Feeds) -> str:
     settings = [f"{tensor.node}={str(value.item()).lower()}" for tensor, value in flags.items()]
-    more = f" and {len(settings) - 10} more" if len(settings) > 10 else ""
-    return f" with {', '.join(settings[:10])}{more}" if settings else ""
+    return f" with {some_names(settings, 10)}" if settings else ""
