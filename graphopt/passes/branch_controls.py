@@ -33,14 +33,7 @@ class BranchControls:
         graph = self._scope.graph
         examples = {node.op: node for node in graph}
         ops = {op for op, node in examples.items() if _uses_state(node)}
-        pending = [node.name for node in graph if node.op in ops]
-        found = set(pending)
-        while pending:
-            for reader in graph.consumers(pending.pop()):
-                if reader.name not in found:
-                    found.add(reader.name)
-                    pending.append(reader.name)
-        return found
+        return graph.descendants(node.name for node in graph if node.op in ops)
 
     @cached_property
     def awaited(self) -> set[str]:
