@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from graphopt.analysis.effect_order import must_run
 from graphopt.analysis.frames import ROOT
 from graphopt.analysis.interface import INPUT_OPS
-from graphopt.analysis.ordering import must_run
 from graphopt.ir.builder import NodeBuilder
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import CONTROL_FLOW, MERGES, PLACEHOLDERS

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphopt.analysis.effect_order import EffectOrder
 from graphopt.analysis.frames import find_frames
 from graphopt.analysis.liveness import find_liveness
-from graphopt.analysis.ordering import Ordering
 from graphopt.analysis.predicates import TRUE
 from graphopt.ir.node import Node, TensorRef
 from graphopt.passes.base import Scope
@@ -29,22 +29,24 @@ class Flow:
         self.liveness = find_liveness(
             scope.graph, self.frames, fed=scope.fed, feeds_optional=True, opaque=scope.frozen
         )
-        self.ordering = Ordering(scope.graph, scope.fed)
+        self.effect_order = EffectOrder(scope.graph, scope.fed)
 
     def given(self, node: Node, inputs: Sequence[TensorRef], control_inputs: Sequence[str] = ()) -> Given:
         """What these inputs of `node` establish."""
-        return self.adding(Given(TRUE, 0, self.ordering.time_of(node.name)), inputs, control_inputs)
+        return self.adding(Given(TRUE, 0, self.effect_order.time_of(node.name)), inputs, control_inputs)
 
     def adding(self, given: Given, inputs: Sequence[TensorRef], control_inputs: Sequence[str] = ()) -> Given:
         """What `given` and more inputs of the same node establish."""
         liveness = self.liveness
         live = [given.live, *map(liveness.tensor, inputs), *map(liveness.control, control_inputs)]
-        done = given.done | self.ordering.done_before(inputs, control_inputs, given.now)
+        done = given.done | self.effect_order.done_before(inputs, control_inputs, given.now)
         return Given(liveness.predicates.all_of(live), done, given.now)
 
     def orders_nothing(self, given: Given, name: str) -> bool:
         """Whether waiting for the node as well would put no further effect first."""
-        return name not in self.liveness.stalling and self.ordering.is_covered(name, given.done, given.now)
+        return name not in self.liveness.stalling and self.effect_order.is_covered(
+            name, given.done, given.now
+        )
 
     def implies(self, given: Given, edge: TensorRef | str) -> bool:
         """Whether a further data or control edge would change neither liveness nor the order of effects."""

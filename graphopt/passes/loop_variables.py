@@ -54,7 +54,7 @@ class _LoopTrimmer:
     def definition(self, variable: Variable, switch: Node) -> Hashable:
         """What two variables with the same values share; None if that cannot be told."""
         enter, result = variable.enter, variable.next.inputs[0]
-        if result.node in self.scope.frozen or result.node in self.flow.ordering.effects:
+        if result.node in self.scope.frozen or result.node in self.flow.effect_order.effects:
             return None
         step = step_of(self.graph, result, TensorRef(switch.name, 1), self.scope.frozen)
         return step and (step, enter.inputs, enter.control_inputs, variable.next.control_inputs)
@@ -89,16 +89,16 @@ class _LoopTrimmer:
 
     def carries_no_effects(self, variable: Variable) -> bool:
         """Whether waiting for the variable puts no effect first that waiting for the driver does not."""
-        ordering, driver = self.flow.ordering, self.loop.driver
-        if variable.enter.name in ordering.affected:
+        order, driver = self.flow.effect_order, self.loop.driver
+        if variable.enter.name in order.affected:
             return False
         seen = {variable.merge.name, driver.merge.name, self.loop.switch.inputs[1].node}
         pending = [variable.next.name]
         while pending:
-            if (name := pending.pop()) in seen or name not in ordering.affected:
+            if (name := pending.pop()) in seen or name not in order.affected:
                 continue
             seen.add(name)
-            if name in ordering.effects or len(seen) > _MAX_STEP_NODES:
+            if name in order.effects or len(seen) > _MAX_STEP_NODES:
                 return False
             pending += self.graph[name].producers
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 
-from graphopt.analysis.ordering import must_run
+from graphopt.analysis.effect_order import must_run
 from graphopt.ir import dtypes
 from graphopt.ir.attrs import FunctionRef
 from graphopt.ir.builder import NodeBuilder, make_identity

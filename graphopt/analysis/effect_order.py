@@ -36,7 +36,7 @@ def _is_effect(node: Node, graph: Graph) -> bool:
     return is_stateful or node.op in FILE_READERS or must_run(node, graph)
 
 
-class Ordering:
+class EffectOrder:
     """Effects are numbered as they come. A set of them is a mask whose bit k is the k-th latest."""
 
     def __init__(self, graph: Graph, fed: Collection[TensorRef]) -> None:
