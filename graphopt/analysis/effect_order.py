@@ -10,9 +10,7 @@ from graphopt.ir.control_flow import EXITS, MERGES, NEXT_ITERATIONS
 from graphopt.ir.function import ARG, RETVAL, is_caller
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ir.op_sets import (
-    VARIABLES,
-)
+from graphopt.ir.op_sets import VARIABLES
 from graphopt.ops.effects import FILE_READERS, has_side_effects
 
 # These two keep the cost per node constant. Past them an edge is taken to matter.

@@ -9,11 +9,7 @@ from graphopt.ir.builder import NodeBuilder
 from graphopt.ir.control_flow import MERGES, PLACEHOLDERS, SWITCHES
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ir.op_sets import (
-    REGISTERED_VARIABLES,
-    SAVES,
-    TABLE_INITIALIZERS,
-)
+from graphopt.ir.op_sets import REGISTERED_VARIABLES, SAVES, TABLE_INITIALIZERS
 from graphopt.ir.shapes import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 from graphopt.schema import pb
 

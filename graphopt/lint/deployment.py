@@ -8,11 +8,7 @@ from graphopt.analysis.tables import STATIC_TABLES, table_initializers
 from graphopt.errors import Diagnostic, Rule
 from graphopt.files.forms import Origin
 from graphopt.files.wire import MAX_BYTES
-from graphopt.ir.op_sets import (
-    RESTORES,
-    SAVES,
-    VARIABLES,
-)
+from graphopt.ir.op_sets import RESTORES, SAVES, VARIABLES
 from graphopt.lint.subject import Subject
 from graphopt.ops.effects import CALLBACKS, FILE_READERS, FILE_WRITERS
 

@@ -14,9 +14,7 @@ from graphopt.ir.control_flow import IFS
 from graphopt.ir.function import called_functions
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
-from graphopt.ir.op_sets import (
-    FUSED_BATCH_NORMS,
-)
+from graphopt.ir.op_sets import FUSED_BATCH_NORMS
 from graphopt.lint.shapes import infer_for_run
 from graphopt.lint.subject import Subject
 from graphopt.ops.effects import RANDOM

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from graphopt.ir import dtypes
 from graphopt.ir.node import Node, per_definition
-from graphopt.ir.op_sets import (
-    RESTORES,
-    SAVES,
-    VARIABLES,
-)
+from graphopt.ir.op_sets import RESTORES, SAVES, VARIABLES
 
 CALLBACKS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 FILE_READERS = RESTORES | {

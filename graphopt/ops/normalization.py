@@ -6,9 +6,7 @@ import numpy as np
 
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
-from graphopt.ir.op_sets import (
-    FUSED_BATCH_NORMS,
-)
+from graphopt.ir.op_sets import FUSED_BATCH_NORMS
 from graphopt.ir.shapes import Dim, Shape, format_shape
 from graphopt.ops.array_checks import validate
 from graphopt.ops.common import flush_unless_hurried, narrow, widen, with_rank

@@ -16,9 +16,7 @@ from graphopt.ir.control_flow import PLACEHOLDERS
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ir.op_sets import (
-    VARIABLES,
-)
+from graphopt.ir.op_sets import VARIABLES
 from graphopt.ir.shapes import Dim, Shape, are_compatible, format_shape
 from graphopt.ir.tensors import as_array
 

@@ -15,9 +15,7 @@ from graphopt.ir.changes import Patch
 from graphopt.ir.function import count_ops
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ir.op_sets import (
-    VARIABLES,
-)
+from graphopt.ir.op_sets import VARIABLES
 from graphopt.passes.base import Pass, Scope
 from graphopt.passes.checking import check_after, check_before, frame_faults, tolerate
 from graphopt.passes.colocation import normalize_colocation, report_stale_entries

@@ -17,9 +17,7 @@ from graphopt.ir.control_flow import WHILES
 from graphopt.ir.function import count_ops
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
-from graphopt.ir.op_sets import (
-    REGISTERED_VARIABLES,
-)
+from graphopt.ir.op_sets import REGISTERED_VARIABLES
 from graphopt.ir.shapes import Shape, decode_shape
 from graphopt.ir.tensors import StoredTensor, TensorError
 from graphopt.report.shapes import infer_shapes

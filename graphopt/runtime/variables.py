@@ -11,9 +11,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
-from graphopt.ir.op_sets import (
-    REGISTERED_VARIABLES,
-)
+from graphopt.ir.op_sets import REGISTERED_VARIABLES
 from graphopt.ir.shapes import format_shape
 from graphopt.ops.common import scalar_of
 from graphopt.ops.evaluate import run_kernel
