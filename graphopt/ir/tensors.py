@@ -178,6 +178,8 @@ def as_array(value: object, dtype: int | None = None) -> Array:
 
 def distinct_part(array: Array) -> Array:
     """`array` with each broadcast axis cut to length one."""
+    if 0 not in array.strides:
+        return array
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
 
 

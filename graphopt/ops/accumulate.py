@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir.dtypes import Array
-from graphopt.ops.common import compact, float_limits, is_inexact, narrow, widen
+from graphopt.ir.tensors import distinct_part
+from graphopt.ops.common import float_limits, is_inexact, narrow, widen
 from graphopt.ops.registry import Call, Unsupported
 
 # Among many sums a few cancel by chance. They pass if their error is small beside the typical result, which
@@ -103,7 +104,7 @@ def _finite_size(x: Array) -> Array:
 
 def _quantum(x: Array) -> float:
     """The largest power of two that divides every finite element."""
-    x = compact(x)
+    x = distinct_part(x)
     values = np.stack([x.real, x.imag]) if x.dtype.kind == "c" else x
     fractions, exponents = np.frexp(values[np.isfinite(values) & (values != 0)])
     digits = np.ldexp(np.abs(fractions), 64).astype(np.uint64)

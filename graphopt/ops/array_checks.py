@@ -9,8 +9,8 @@ import numpy as np
 
 from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import Dim, Shape, format_shape
-from graphopt.ir.tensors import MAX_ELEMENTS, MAX_RANK
-from graphopt.ops.common import compact, is_inexact, known_int
+from graphopt.ir.tensors import MAX_ELEMENTS, MAX_RANK, distinct_part
+from graphopt.ops.common import is_inexact, known_int
 from graphopt.ops.known import Known
 from graphopt.ops.registry import OPS, Call, KernelError, ShapeError, Unsupported
 
@@ -96,7 +96,7 @@ def require_rank_at_most(limit: int, call: Call, tensor: Array) -> None:
 
 def is_splat(x: Array) -> bool:
     """Whether `x` is one stored element standing for all."""
-    return x.size == 1 or compact(x).size == 1
+    return x.size == 1 or distinct_part(x).size == 1
 
 
 def splat(x: Array, shape: tuple[int, ...]) -> Array:

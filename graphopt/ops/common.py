@@ -13,7 +13,7 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, format_shape
-from graphopt.ir.tensors import MAX_RANK
+from graphopt.ir.tensors import MAX_RANK, distinct_part
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported
 
@@ -114,11 +114,6 @@ def known_int(known: Known) -> int | None:
     return elements[0] if elements is not None and len(elements) == 1 else None
 
 
-def compact(x: Array) -> Array:
-    """`x` with each broadcast dimension cut to one element."""
-    return x[(*(slice(None) if stride else slice(1) for stride in x.strides), ...)] if 0 in x.strides else x
-
-
 @cache
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Whether this is a real floating-point type; numpy does not count bfloat16 as one."""
@@ -158,7 +153,7 @@ def flush_denormals(x: Array) -> Array:
         least = exponents.count(0) + exponents.count(0x80)
         if not least or (step == x.itemsize and least == x.size - np.count_nonzero(x)):
             return x  # nothing is that small, or only zeros are
-    elif (core := compact(x)).size < x.size:
+    elif (core := distinct_part(x)).size < x.size:
         return np.broadcast_to(flush_denormals(core), x.shape)
     if x.dtype.kind == "c":
         return make_complex(flush_denormals(x.real), flush_denormals(x.imag))
@@ -170,7 +165,7 @@ def flush_denormals(x: Array) -> Array:
 
 def has_denormals(x: Array) -> bool:
     """Whether `flush_denormals` would change `x`."""
-    core = compact(x)
+    core = distinct_part(x)
     if core.dtype.kind == "c":
         return has_denormals(core.real) or has_denormals(core.imag)
     return flush_denormals(core) is not core
@@ -240,7 +235,7 @@ def transcendental(call: Call, function: Callable[..., Any], *arrays: Array) -> 
 def check_text_size(parts: Iterable[Array], extra: int = 0) -> None:
     """Decline to join these strings, and `extra` bytes, if that is too much: shapes do not tell the size."""
     for part in parts:
-        core = compact(part)
+        core = distinct_part(part)
         extra += sum(map(len, core.flat)) * (part.size // max(core.size, 1))
     if extra > MAX_TEXT_BYTES:
         raise Unsupported(f"the result would hold more than {MAX_TEXT_BYTES >> 20} MiB of text")

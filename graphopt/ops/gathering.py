@@ -10,8 +10,9 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Shape, format_shape
+from graphopt.ir.tensors import distinct_part
 from graphopt.ops.array_checks import is_splat, output_shape, require_storable, single_int, splat
-from graphopt.ops.common import compact, merge_shapes, normalize_axis
+from graphopt.ops.common import merge_shapes, normalize_axis
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
@@ -48,7 +49,7 @@ def _gather(call: Call, params: Array, indices: Array, *axis: Array) -> Array:
         raise KernelError(f"axis {index} is too long for {indices.dtype} indices")
     if 0 in shape:
         return np.empty(shape, params.dtype)
-    for extreme in (compact(indices).min(), compact(indices).max()):
+    for extreme in (distinct_part(indices).min(), distinct_part(indices).max()):
         if not 0 <= extreme < params.shape[index]:
             raise KernelError(
                 f"index {extreme} is out of range on axis {index} of {format_shape(params.shape)}"

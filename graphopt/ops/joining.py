@@ -11,7 +11,7 @@ import numpy as np
 from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, format_shape
-from graphopt.ir.tensors import is_uniform
+from graphopt.ir.tensors import distinct_part, is_uniform
 from graphopt.ops.array_checks import (
     addressable,
     is_splat,
@@ -22,7 +22,7 @@ from graphopt.ops.array_checks import (
     validate,
     with_dim,
 )
-from graphopt.ops.common import compact, merge_shapes, normalize_axis
+from graphopt.ops.common import merge_shapes, normalize_axis
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, ShapeError, Unsupported, kernel, shape_rule
 
@@ -186,7 +186,7 @@ def _dynamic_stitch_shape(node: Node, *inputs: Known) -> Shape:
         if (value := index.value) is None:
             return (None, *row)
         if value.size:
-            last = max(last, int(compact(value).max()))
+            last = max(last, int(distinct_part(value).max()))
     return (last + 1, *row)
 
 

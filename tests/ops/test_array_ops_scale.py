@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphopt.ops.common import compact
+from graphopt.ir.tensors import distinct_part
 from graphopt.ops.evaluate import infer_outputs, op_table
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, Unsupported
@@ -39,7 +39,7 @@ def ints(*values):
 def test_a_splat_stays_one_element(op, inputs, attrs, shape):
     result = run(op, *inputs, **attrs)[0]
     assert result.shape == shape
-    assert compact(result).ravel().tolist() == [7]
+    assert distinct_part(result).ravel().tolist() == [7]
 
 
 def test_a_few_elements_of_a_huge_view_cost_little():
