@@ -12,9 +12,10 @@ from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder, make_const, make_identity
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import ENTERS, NEXT_ITERATIONS
-from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef
+from graphopt.ir.node import Node, TensorRef
 from graphopt.passes.base import Scope
 from graphopt.passes.branch_controls import BranchControls
+from graphopt.passes.replacing import in_place_of
 
 
 class Bypass:
@@ -136,18 +137,12 @@ class Bypass:
 
     def _identity(self, node: Node, data: TensorRef, controls: Sequence[str]) -> Node:
         dtype = self._graph.dtype(TensorRef(node.name)) or dtypes.BOOL
-        builder = _like(node, "RefIdentity" if dtypes.is_ref(dtype) else "Identity", controls)
+        builder = in_place_of(node, "RefIdentity" if dtypes.is_ref(dtype) else "Identity", controls)
         return builder.input(data).attr("T", dtypes.base(dtype)).build()
 
     def _identity_n(self, node: Node, inputs: list[TensorRef], controls: Sequence[str]) -> Node:
         types = [dtypes.base(dtype) for dtype in (node.output_dtypes or ())[: len(inputs)]]
-        return _like(node, "IdentityN", controls).input(*inputs).attr("T", types).build()
+        return in_place_of(node, "IdentityN", controls).input(*inputs).attr("T", types).build()
 
     def _name(self, node: Node, suffix: str) -> str:
         return self._graph.unique_name(f"{node.name}/{suffix}", self._patch.nodes)
-
-
-def _like(node: Node, op: str, controls: Sequence[str]) -> NodeBuilder:
-    """A node of another op, with the same name and placement."""
-    builder = NodeBuilder(node.name, op).device(node.device).control_input(*controls)
-    return builder.attr(COLOCATION_ATTR, node.colocation)

@@ -20,9 +20,10 @@ _SHAPE_ARITHMETIC = frozenset({
 })  # fmt: skip
 
 
-def in_place_of(node: Node, op: str) -> NodeBuilder:
-    """A node of another op, with the same name, placement and control inputs."""
-    builder = NodeBuilder(node.name, op).device(node.device).control_input(*node.control_inputs)
+def in_place_of(node: Node, op: str, controls: Iterable[str] | None = None) -> NodeBuilder:
+    """A node of another op, with the same name and placement. `controls` replace its control inputs."""
+    controls = node.control_inputs if controls is None else controls
+    builder = NodeBuilder(node.name, op).device(node.device).control_input(*controls)
     return builder.attr(COLOCATION_ATTR, node.colocation)
 
 

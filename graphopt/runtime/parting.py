@@ -40,13 +40,7 @@ def shared_tensors(a: Graph, b: Graph, output: TensorRef, fed: Collection[Tensor
 
 def varying_nodes(graph: Graph, fed: Collection[TensorRef]) -> set[str]:
     """The nodes that anything fed can reach."""
-    found = {ref.node for ref in fed}
-    pending = list(found)
-    while pending:
-        new = {node.name for node in graph.consumers(pending.pop())} - found
-        found |= new
-        pending += new
-    return found
+    return graph.descendants(ref.node for ref in fed)
 
 
 def find_parting(
