@@ -9,7 +9,7 @@ import numpy as np
 from graphopt.analysis.constants import Evaluator
 from graphopt.analysis.frames import ROOT, Frames, back_edges
 from graphopt.analysis.interface import INPUT_OPS
-from graphopt.analysis.limits import Limits
+from graphopt.analysis.limits import SHAPE_LIMITS
 from graphopt.analysis.predicates import FALSE, TRUE, Predicates, Variable
 from graphopt.analysis.validation import check_nodes
 from graphopt.ir import dtypes
@@ -25,7 +25,6 @@ from graphopt.ops.registry import ShapeError
 _COPIES = SWITCHES | ENTERS | {"Identity", "Snapshot", "StopGradient", "PreventGradient", "LoopCond"}
 _RESHAPES = frozenset({"Reshape", "Squeeze"})  # a selector has one element, so they change nothing
 _ARITY = {"LogicalNot": 1, "LogicalAnd": 2, "LogicalOr": 2}
-_SMALL = Limits(max_constant_bytes=1 << 16, max_total_bytes=1 << 26, max_total_steps=1 << 26)
 
 _Query = tuple[TensorRef, str | None]
 """A tensor, and the loop in whose first iteration its value is wanted, if any."""
@@ -51,7 +50,7 @@ class Conditions:
         self._truths: dict[TensorRef, int] = {}
         self._origins: dict[TensorRef, TensorRef] = {}
         self._constants: dict[_Query, Known | None] = {}
-        self._evaluator = Evaluator(_SMALL)
+        self._evaluator = Evaluator(SHAPE_LIMITS)
 
     def choices(self, switch: Node, count: int) -> list[int]:
         """For each output of a Switch, when it is the one taken."""

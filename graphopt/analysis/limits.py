@@ -13,6 +13,10 @@ class Limits(NamedTuple):
     max_total_steps: int = 2**34  # bytes read or written, and multiply-adds
 
 
+SHAPE_LIMITS = Limits(max_constant_bytes=2**16, max_total_bytes=2**26, max_total_steps=2**26)
+"""Enough for the arithmetic on shapes and conditions, without waiting for weights to be folded."""
+
+
 class Work:
     """The steps taken so far. Sweeps that share one share `max_total_steps`."""
 

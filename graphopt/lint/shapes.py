@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from graphopt.analysis.frames import back_edges
 from graphopt.analysis.inference import Inference, infer
 from graphopt.analysis.interface import INPUT_OPS
-from graphopt.analysis.limits import Limits
+from graphopt.analysis.limits import SHAPE_LIMITS
 from graphopt.analysis.shape_notes import SHAPE_NOTE, shape_note_problem
 from graphopt.errors import Diagnostic, Rule
 from graphopt.ir import dtypes
@@ -43,13 +43,13 @@ STALE_OUTPUT_SHAPES = Rule(
 )
 
 _INDICES = ((dtypes.INT32,), (dtypes.INT64,))
-_SHAPE_ARITHMETIC = Limits(max_constant_bytes=2**16, max_total_bytes=2**26, max_total_steps=2**27)
+_LIMITS = SHAPE_LIMITS._replace(max_total_steps=2**27)
 
 
 def infer_for_run(subject: Subject, body: Graph) -> Inference:
     """What holds when the graph runs with the user's feeds."""
     fed = subject.fed if body.function_name is None else ()
-    return infer(body, fed=fed, opaque=subject.malformed[body.function_name], limits=_SHAPE_ARITHMETIC)
+    return infer(body, fed=fed, opaque=subject.malformed[body.function_name], limits=_LIMITS)
 
 
 def check_shapes(subject: Subject) -> Iterator[Diagnostic]:
@@ -58,12 +58,12 @@ def check_shapes(subject: Subject) -> Iterator[Diagnostic]:
         function = body.function_name
         malformed = subject.malformed[function]
         hidden = dict.fromkeys(_irrelevant_values(body), "")
-        first = infer(body, opaque=malformed, frozen=hidden, limits=_SHAPE_ARITHMETIC)
+        first = infer(body, opaque=malformed, frozen=hidden, limits=_LIMITS)
         if not first.conflicts and next(_stale_notes(body, first), None) is None:
             continue
         hidden |= {node.name: "" for node in body if node.op not in ("Const", "Identity")}
         loops = {node.name for node in body if node.op in MERGES and back_edges(node, body)}
-        on_import = infer(body, opaque=malformed | loops, frozen=hidden, limits=_SHAPE_ARITHMETIC)
+        on_import = infer(body, opaque=malformed | loops, frozen=hidden, limits=_LIMITS)
         yield from _stale_notes(body, on_import)
         for name, problem in on_import.conflicts.items():
             yield _conflict(body, name, problem)

@@ -1,16 +1,13 @@
 """Shapes to show, for graphs that may be malformed."""
 
 from graphopt.analysis.inference import Inference, infer
-from graphopt.analysis.limits import Limits
+from graphopt.analysis.limits import SHAPE_LIMITS
 from graphopt.analysis.validation import check_nodes
 from graphopt.ir.graph import Graph
-
-# Enough for the arithmetic on shapes, without waiting for weights to be folded.
-_LIMITS = Limits(max_constant_bytes=1 << 16, max_total_bytes=1 << 26, max_total_steps=1 << 26)
 
 
 def infer_shapes(graph: Graph) -> tuple[Inference, set[str]]:
     """What is known of each tensor, and the nodes that are malformed and so were passed over."""
     findings = (*graph.defects, *check_nodes(graph))
     malformed = {f.node for f in findings if f.node is not None and f.severity == "error"}
-    return infer(graph, opaque=malformed, limits=_LIMITS), malformed
+    return infer(graph, opaque=malformed, limits=SHAPE_LIMITS), malformed
