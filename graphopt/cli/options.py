@@ -13,7 +13,7 @@ import click
 
 from graphopt.errors import FileError, GraphoptError
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+Command = TypeVar("Command", bound=Callable[..., Any])
 _SIZE_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 
 
@@ -95,7 +95,7 @@ report_option = click.option(
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="List every node.")
 
 
-def format_option(*forms: str) -> Callable[[_Command], _Command]:
+def format_option(*forms: str) -> Callable[[Command], Command]:
     """`--format`, passed as `form`. The first is the default."""
     return click.option(
         "--format",

@@ -7,12 +7,13 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from graphopt.cli import options
 from graphopt.cli.destinations import check_destination
+from graphopt.cli.options import Command
 from graphopt.cli.progress import progress
 from graphopt.cli.run_options import take_settings, verification_options
 from graphopt.cli.terminal import screen
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from graphopt.passes.outcome import Report
     from graphopt.report.formats import Format
     from graphopt.runtime.verification import Verification
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 def _name_generator(_ctx: click.Context, _param: click.Parameter, text: str) -> Any:
@@ -48,19 +47,19 @@ def _name_generator(_ctx: click.Context, _param: click.Parameter, text: str) -> 
     return generate
 
 
-def _flag(name: str, help_text: str) -> Callable[[_Command], _Command]:
+def _flag(name: str, help_text: str) -> Callable[[Command], Command]:
     return click.option(name, is_flag=True, help=help_text)
 
 
-def _size(name: str, default: str, help_text: str) -> Callable[[_Command], _Command]:
+def _size(name: str, default: str, help_text: str) -> Callable[[Command], Command]:
     return click.option(
         name, default=default, show_default=True, callback=options.parse_size, metavar="BYTES", help=help_text
     )
 
 
-def rewrite_options(command: _Command) -> _Command:
+def rewrite_options(command: Command) -> Command:
     """Give a command the arguments that `run_rewrite` takes."""
-    decorators: list[Callable[[_Command], _Command]] = [
+    decorators: list[Callable[[Command], Command]] = [
         click.argument("source", metavar="IN"),
         click.argument("target", metavar="OUT", required=False),
         options.outputs_option,

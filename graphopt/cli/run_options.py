@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+from graphopt.cli.options import Command
+
 VERIFICATION_SETTINGS = ("feeds", "seed", "max_iterations", "rtol", "atol", "engine")
 """The arguments that `verification_options` adds. Each is None unless the user gave it."""
 
 
-def running_options(command: _Command) -> _Command:
+def running_options(command: Command) -> Command:
     """`--feeds`, `--seed` and `--max-iterations`."""
     command = click.option(
         "--max-iterations", type=click.IntRange(min=1), metavar="N",
@@ -30,7 +30,7 @@ def running_options(command: _Command) -> _Command:
     )(command)
 
 
-def verification_options(command: _Command) -> _Command:
+def verification_options(command: Command) -> Command:
     """`running_options`, the tolerances and `--engine`."""
     command = click.option(
         "--engine", type=click.Choice(["numpy", "tensorflow"]), help="What runs the graphs.  [default: numpy]"
