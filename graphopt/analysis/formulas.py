@@ -7,8 +7,8 @@ from itertools import islice
 
 from graphopt.analysis.predicates import FALSE, TRUE, UNKNOWN, Predicates, Variable
 
-MAX_TERMS = 6
-MAX_FACTORS = 8
+_MAX_TERMS = 6
+_MAX_FACTORS = 8
 _MORE = "..."
 
 _Literal = tuple[Variable, bool]
@@ -21,10 +21,10 @@ def formula(predicates: Predicates, predicate: int) -> str:
         return {UNKNOWN: "unknown", FALSE: "false", TRUE: "true"}[predicate]
     terms: list[str] = []
     rest = predicate
-    while rest not in (FALSE, UNKNOWN) and len(terms) < MAX_TERMS:
-        literals = list(islice(predicates.path(rest), MAX_FACTORS + 1))
-        if len(literals) > MAX_FACTORS:
-            shown = _spell(literals[:MAX_FACTORS])
+    while rest not in (FALSE, UNKNOWN) and len(terms) < _MAX_TERMS:
+        literals = list(islice(predicates.path(rest), _MAX_FACTORS + 1))
+        if len(literals) > _MAX_FACTORS:
+            shown = _spell(literals[:_MAX_FACTORS])
             # Every other term is hidden too, unless this one is the whole of the rest.
             terms.append(f"{_MORE} & {shown}")
             whole = predicates.implies(rest, _conjunction(predicates, literals))
@@ -41,7 +41,7 @@ def witness(predicates: Predicates, predicate: int) -> Witness | None:
     if predicate == FALSE or not predicates.is_decided(predicate):
         return None
     literals = list(predicates.path(predicate))
-    if len(literals) <= MAX_FACTORS:
+    if len(literals) <= _MAX_FACTORS:
         literals = _essential(predicates, literals, predicate)
     values: Witness = {}
     for variable, value in literals:  # the lowest value of an index comes last, and it is the one that counts
@@ -58,10 +58,10 @@ def in_words(values: Mapping[str, bool | int]) -> str:
     """A witness as a clause, such as `flag is false and index is 2`."""
     clauses = [
         f"{name.removesuffix(':0')} is {str(value).lower()}"
-        for name, value in islice(values.items(), MAX_FACTORS)
+        for name, value in islice(values.items(), _MAX_FACTORS)
     ]
-    if len(values) > MAX_FACTORS:
-        clauses.append(f"{len(values) - MAX_FACTORS} more conditions hold")
+    if len(values) > _MAX_FACTORS:
+        clauses.append(f"{len(values) - _MAX_FACTORS} more conditions hold")
     return " and ".join(clauses)
 
 

@@ -9,7 +9,7 @@ from graphopt.ir.op_sets import RESTORES, TABLE_INITIALIZERS
 
 STATIC_TABLES = frozenset({"HashTable", "HashTableV2"})
 """Tables that fail on lookup until they are initialised."""
-TABLES = STATIC_TABLES | {
+_TABLES = STATIC_TABLES | {
     f"Mutable{kind}{version}"
     for kind in ("HashTable", "HashTableOfTensors", "DenseHashTable")
     for version in ("", "V2")
@@ -18,7 +18,7 @@ TABLES = STATIC_TABLES | {
 
 def table_initializers(graph: Graph) -> dict[str, list[str]]:
     """For each table node, the nodes that initialise it. Restoring from a checkpoint does not count."""
-    tables = sorted((node for node in graph if node.op in TABLES), key=lambda node: node.name)
+    tables = sorted((node for node in graph if node.op in _TABLES), key=lambda node: node.name)
     if not tables:
         return {}
     filling = _functions_with(graph, TABLE_INITIALIZERS) - _functions_with(graph, RESTORES)

@@ -9,7 +9,7 @@ import click
 
 from graphopt.cli.options import Command
 
-VERIFICATION_SETTINGS = ("feeds", "seed", "max_iterations", "rtol", "atol", "engine")
+_VERIFICATION_SETTINGS = ("feeds", "seed", "max_iterations", "rtol", "atol", "engine")
 """The arguments that `verification_options` adds. Each is None unless the user gave it."""
 
 
@@ -46,7 +46,7 @@ def verification_options(command: Command) -> Command:
 def take_settings(arguments: dict[str, Any]) -> dict[str, Any]:
     """Remove the options above from a command's arguments. Returns those given, as the library takes them."""
     given = {
-        name: value for name in VERIFICATION_SETTINGS if (value := arguments.pop(name, None)) is not None
+        name: value for name in _VERIFICATION_SETTINGS if (value := arguments.pop(name, None)) is not None
     }
     if "feeds" in given:
         from graphopt.runtime.npz import read_tensors

@@ -18,7 +18,7 @@ _PARTS = frozenset({*MODEL_FILES, *_COMPANIONS, _FINGERPRINT})
 _FINGERPRINT_NOTE = f"{_FINGERPRINT} identified the original, so it is left out. Loading does not need it."
 
 
-def source_folder(container: MetaGraph | None) -> Path | None:
+def _source_folder(container: MetaGraph | None) -> Path | None:
     """The SavedModel folder that a graph came from."""
     if container and container.siblings and container.path and container.path.name in MODEL_FILES:
         return container.path.parent
@@ -27,7 +27,7 @@ def source_folder(container: MetaGraph | None) -> Path | None:
 
 def companions(container: MetaGraph | None) -> dict[str, Path]:
     """What goes with a graph, by its place in a SavedModel: for a .meta file, its checkpoint."""
-    if folder := source_folder(container):
+    if folder := _source_folder(container):
         return {name: folder / name for name in _COMPANIONS if os.path.lexists(folder / name)}
     if container and container.path and container.path.suffix == ".meta":
         prefix, index = container.path.with_suffix(""), container.path.with_suffix(".index")
@@ -44,7 +44,7 @@ def write_saved_model(
 
     Naming the file itself may add it to any folder. Naming a folder that is in other use is a slip.
     """
-    folder, source = file.parent, source_folder(container)
+    folder, source = file.parent, _source_folder(container)
     with atomic.explained(folder):
         if source and source.resolve() == folder.resolve():
             return _write_in_place(file, content)

@@ -15,7 +15,7 @@ from graphopt.schema import pb
 from graphopt.schema.signatures import op_signature
 
 # Some runtimes read only tensors with every element stored, so a splat must save real space.
-SPLAT_ABOVE_BYTES = 16 * 1024
+_SPLAT_ABOVE_BYTES = 16 * 1024
 
 
 class NodeBuilder:
@@ -107,7 +107,7 @@ def make_const(
 
 def is_stored_as_splat(value: Array) -> bool:
     """Whether `make_const` stores one element of `value` for all."""
-    return value.nbytes > SPLAT_ABOVE_BYTES and is_uniform(value)
+    return value.nbytes > _SPLAT_ABOVE_BYTES and is_uniform(value)
 
 
 def make_identity(name: str, source: TensorRef, dtype: int, control_inputs: Iterable[str] = ()) -> Node:

@@ -96,7 +96,7 @@ class ConfigFinder:
 
     def __init__(self, chosen: str | None = None) -> None:
         self._nearest: dict[Path, Config | None] = {}
-        self._chosen = None if chosen is None else read_config(Path(os.path.abspath(chosen)))
+        self._chosen = None if chosen is None else _read_config(Path(os.path.abspath(chosen)))
         if chosen is not None and self._chosen is None:
             raise FileError(f"{chosen}: has no [tool.graphopt] table")
 
@@ -109,13 +109,13 @@ class ConfigFinder:
         for folder in (start, *start.parents):
             if folder not in self._nearest:
                 file = folder / "pyproject.toml"
-                self._nearest[folder] = read_config(file) if os.path.isfile(file) else None
+                self._nearest[folder] = _read_config(file) if os.path.isfile(file) else None
             if config := self._nearest[folder]:
                 return config
         return None
 
 
-def read_config(path: Path) -> Config | None:
+def _read_config(path: Path) -> Config | None:
     """The `[tool.graphopt]` table of a TOML file; None if there is none."""
     try:
         tools = tomllib.loads(read_settings_text(path)).get("tool")

@@ -49,7 +49,7 @@ _ON_INTEGERS: dict[str, Callable[[int, int], int | None]] = {
 }
 
 
-def broadcast_rule(node: Node, x: Known, y: Known) -> Shape | Known:
+def _broadcast_rule(node: Node, x: Known, y: Known) -> Shape | Known:
     """The shape rule of elementwise ops. Shape values that are partly known stay so."""
     shape = x.shape if x.shape == y.shape else broadcast_shapes(x.shape, y.shape)
     if (x.partial is None and y.partial is None) or node.op not in _ON_INTEGERS:
@@ -79,7 +79,7 @@ def broadcasting(*names: str, work: Callable[..., int] | None = None) -> Callabl
             return function(call, x, y)
 
         kernel(*names, is_elementwise=True, work=work)(checked)
-        shape_rule(*names)(broadcast_rule)
+        shape_rule(*names)(_broadcast_rule)
         return function
 
     return register

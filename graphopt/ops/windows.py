@@ -13,7 +13,7 @@ from graphopt.ir.node import Node
 from graphopt.ir.shapes import Dim, Shape, format_shape
 from graphopt.ops.registry import ShapeError, Unsupported
 
-LAYOUTS = frozenset({"NHWC", "NCHW", "NDHWC", "NCDHW"})
+_LAYOUTS = frozenset({"NHWC", "NCHW", "NDHWC", "NCDHW"})
 _MAX_PADDED_ELEMENTS = 1 << 31  # an attr can ask for any amount of padding
 
 
@@ -28,7 +28,7 @@ class Windows(NamedTuple):
 
     @classmethod
     def of(cls, node: Node, strides: Sequence[int] | None = None) -> Windows:
-        """Read a node whose data format is one of LAYOUTS. Raises ShapeError if its attrs do not fit."""
+        """Read a node whose data format is one of _LAYOUTS. Raises ShapeError if its attrs do not fit."""
         layout, padding = node.attr("data_format"), node.attr("padding")
         rank = len(layout)
         pads = node.attr("explicit_paddings") if padding == "EXPLICIT" else (0,) * 2 * rank
@@ -121,7 +121,7 @@ def spatial_entries(name: str, values: Sequence[int], layout: str) -> tuple[int,
 def is_spatial(node: Node, *per_axis: Sequence[Dim]) -> bool:
     """Whether the node has a plain layout and leaves the batch and channel axes alone."""
     layout = node.attr("data_format")
-    if layout not in LAYOUTS:
+    if layout not in _LAYOUTS:
         return False
     pads = node.attr("explicit_paddings", ())
     for index in (0, layout.index("C")):

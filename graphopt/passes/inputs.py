@@ -20,7 +20,7 @@ from graphopt.ir.op_sets import VARIABLES
 from graphopt.ir.shapes import Dim, Shape, are_compatible, format_shape
 from graphopt.ir.tensors import as_array
 
-CAUSE = "inputs"
+_CAUSE = "inputs"
 
 
 def input_value(graph: Graph, tensor: TensorRef, value: Any) -> Array:
@@ -75,7 +75,7 @@ def pin_inputs(graph: Graph, pins: Mapping[str, Any]) -> list[TensorRef]:
             name = graph.unique_name(f"{node.name}/pinned_{tensor.port}", patch.nodes)
             patch.put(make_const(name, array, dtype))
             patch.forward(tensor, TensorRef(name))
-    graph.apply(patch, CAUSE)
+    graph.apply(patch, _CAUSE)
     tensors = [tensor for tensor, _ in pinned]
     if tensors and graph.container is not None:
         graph.container = graph.container.without_inputs(tensors)
@@ -105,7 +105,7 @@ def fix_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim]]) -> None:
         shape = tuple(old if new is None else new for new, old in zip(shape, declared or shape, strict=True))
         if shape != node.attr("shape", None):
             patch.put(node.edited(attrs={"shape": shape}))
-    graph.apply(patch, CAUSE)
+    graph.apply(patch, _CAUSE)
 
 
 def cut_at_inputs(graph: Graph, fed: Collection[TensorRef], roots: Collection[str]) -> list[str]:
@@ -140,7 +140,7 @@ def cut_at_inputs(graph: Graph, fed: Collection[TensorRef], roots: Collection[st
                 patch.put(source)
                 stand_in.input(source)
             patch.put(stand_in.build())
-    graph.apply(patch, CAUSE)
+    graph.apply(patch, _CAUSE)
     return uncut
 
 

@@ -11,8 +11,8 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import format_shape
 from graphopt.ops.common import float_limits, is_inexact
 
-RTOL = 1e-4
-ATOL = 1e-6
+_RTOL = 1e-4
+_ATOL = 1e-6
 _STEPS_OF_SHORT_FLOATS = 8  # rtol is at least this many units in the last place
 
 
@@ -64,9 +64,9 @@ def compare(
             return Comparison(True)
         sizes = np.maximum(sizes, np.median(sizes[sizes > 0]) if sizes.any() else 0)
         if rtol is None:
-            rtol = max(RTOL, _STEPS_OF_SHORT_FLOATS * 2.0 ** (1 - float_limits(want.dtype)[0]))
+            rtol = max(_RTOL, _STEPS_OF_SHORT_FLOATS * 2.0 ** (1 - float_limits(want.dtype)[0]))
         if atol is None:  # a fixed one would excuse anything in an output that is tiny throughout
-            atol = ATOL * min(sizes.max() or 1, 1)
+            atol = _ATOL * min(sizes.max() or 1, 1)
         relative = float((errors / sizes).max()) if sizes.any() else 1.0
         return Comparison(bool((errors <= atol + rtol * sizes).all()), float(errors.max()), relative)
 

@@ -27,7 +27,7 @@ from graphopt.ops.common import is_inexact, known_int, merge_shapes
 
 STYLES = 3
 """Floats are uniform in [0, 1), then normal, then those normals negated: a test of a sign goes both ways."""
-MAX_COMBINATIONS = 32
+_MAX_COMBINATIONS = 32
 _MAX_ELEMENTS = 1 << 28
 _UNKNOWN_SIZE, _UNKNOWN_IMAGE_SIZE = 2, 64
 _INTEGER_RANGES = ((1, 3), (0, 2), (0, 10))  # fit for a length or a divisor, for a mask, and for anything
@@ -75,15 +75,15 @@ def choices_to_try(inputs: Iterable[Input], seed: int) -> list[dict[TensorRef, A
     flags = [item for item in inputs if item.choices]
     counts = [flag.choices for flag in flags]
     combinations: Iterable[Sequence[int]]
-    if math.prod(counts[:MAX_COMBINATIONS]) <= MAX_COMBINATIONS:
+    if math.prod(counts[:_MAX_COMBINATIONS]) <= _MAX_COMBINATIONS:
         combinations = itertools.product(*map(range, counts))
     else:
         rng = np.random.default_rng(seed)
         combinations = [
-            [turn % count for count in counts] for turn in range(min(max(counts), MAX_COMBINATIONS))
+            [turn % count for count in counts] for turn in range(min(max(counts), _MAX_COMBINATIONS))
         ]
         combinations += [
-            rng.integers(0, counts).tolist() for _ in range(MAX_COMBINATIONS - len(combinations))
+            rng.integers(0, counts).tolist() for _ in range(_MAX_COMBINATIONS - len(combinations))
         ]
     return [
         {

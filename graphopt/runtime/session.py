@@ -52,8 +52,8 @@ class Session:
         if isinstance(fetches, str | TensorRef):
             return self.run([fetches], feeds)[0]
         executor = self._start()
-        wanted = [resolve_fetch(self._graph, fetch) for fetch in fetches]
-        arrays = resolve_feeds(self._graph, feeds or {})
+        wanted = [_resolve_fetch(self._graph, fetch) for fetch in fetches]
+        arrays = _resolve_feeds(self._graph, feeds or {})
         tensors = [item for item in wanted if isinstance(item, TensorRef)]
         plan = executor.planner.plan(tensors, [item for item in wanted if isinstance(item, str)], arrays)
         values = {}
@@ -88,7 +88,7 @@ class Session:
         return self._executor
 
 
-def resolve_fetch(graph: Graph, fetch: str | TensorRef) -> TensorRef | str:
+def _resolve_fetch(graph: Graph, fetch: str | TensorRef) -> TensorRef | str:
     """A tensor with a plain value, or the name of a node to run for its effect."""
     if not isinstance(fetch, str | TensorRef):
         raise InvalidArgumentError(f"A fetch is a name such as 'out:0', not a {type(fetch).__name__}.")
@@ -104,7 +104,7 @@ def resolve_fetch(graph: Graph, fetch: str | TensorRef) -> TensorRef | str:
     return tensor
 
 
-def resolve_feeds(graph: Graph, feeds: Mapping[Any, Any]) -> dict[TensorRef, Array]:
+def _resolve_feeds(graph: Graph, feeds: Mapping[Any, Any]) -> dict[TensorRef, Array]:
     """The user's values by tensor, each in its tensor's dtype."""
     arrays: dict[TensorRef, Array] = {}
     for name, value in feeds.items():

@@ -19,7 +19,7 @@ from graphopt.ops.registry import KernelError, Unsupported
 from graphopt.runtime.errors import UninitializedError
 from graphopt.runtime.handlers import Resources, expect, handler
 
-TABLE_LOADERS = ("InitializeTableV2", "LookupTableImportV2")
+_TABLE_LOADERS = ("InitializeTableV2", "LookupTableImportV2")
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's shared_name for "a new one every time"
 
 
@@ -129,7 +129,7 @@ def _typed_table(node: Node, handle: object) -> Table:
     return table
 
 
-@handler(*TABLE_LOADERS)
+@handler(*_TABLE_LOADERS)
 def _load_table(resources: Resources, node: Node, handle: object, keys: Array, values: Array) -> list[Any]:
     table = _typed_table(node, handle)
     if keys.shape != values.shape:
