@@ -2,15 +2,10 @@ import pytest
 from google.protobuf import text_format
 
 from graphopt.analysis.validation import check_nodes
-from graphopt.ir.graph import Graph
-from graphopt.schema import pb
 from tests.support.linting import FLOAT, INT, const, library, node, placeholder
+from tests.support.sketch import parse
 
 X = placeholder("x")
-
-
-def parse(text):
-    return Graph.from_proto(text_format.Parse(text, pb.GraphDef()))
 
 
 def pool(**attrs):

@@ -2,18 +2,12 @@ import dataclasses
 from collections.abc import Mapping
 
 import pytest
-from google.protobuf import text_format
 from google.protobuf.message import Message
 
 import graphopt
-from graphopt import Graph, InvalidArgumentError, InvalidGraphError, TensorRef
+from graphopt import InvalidArgumentError, InvalidGraphError, TensorRef
 from graphopt.ir.changes import Patch
-from graphopt.schema import pb
-from tests.support.sketch import Sketch, encoded
-
-
-def parse(text):
-    return Graph.from_proto(text_format.Parse(text, pb.GraphDef()))
+from tests.support.sketch import Sketch, encoded, parse
 
 
 @pytest.fixture

@@ -17,7 +17,8 @@ from graphopt.report.escape import printable
 from graphopt.schema import pb
 from tests.support.golden import assert_golden
 from tests.support.hostile import HOSTILE
-from tests.support.reports import GOLDEN, SUFFIXES, assert_inert_text, hostile_graph, parse, visible_markdown
+from tests.support.reports import GOLDEN, SUFFIXES, assert_inert_text, hostile_graph, visible_markdown
+from tests.support.sketch import parse
 
 
 def const(body, shape="dim { size: 2 }", dtype="DT_FLOAT"):

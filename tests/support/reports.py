@@ -3,17 +3,12 @@
 from google.protobuf import text_format
 from markdown_it import MarkdownIt
 
-from graphopt.ir.graph import Graph
 from graphopt.schema import pb
 from tests.support.hostile import HOSTILE
 from tests.support.paths import ROOT
 
 GOLDEN = ROOT / "tests" / "report" / "golden"
 SUFFIXES = {"text": "txt", "markdown": "md", "json": "json"}
-
-
-def parse(text):
-    return Graph.from_proto(text_format.Parse(text, pb.GraphDef()))
 
 
 def hostile_graph(variant=0):

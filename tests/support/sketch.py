@@ -1,6 +1,7 @@
 """Small graphs in a few lines, without TensorFlow."""
 
 import numpy as np
+from google.protobuf import text_format
 
 import graphopt
 from graphopt.ir import dtypes
@@ -70,6 +71,11 @@ def value_of(graph, name):
     """The value of a Const."""
     assert graph[name].op == "Const"
     return graph[name].attr("value").array()
+
+
+def parse(text):
+    """The graph of a text GraphDef."""
+    return graphopt.Graph.from_proto(text_format.Parse(text, pb.GraphDef()))
 
 
 def encoded(graph):
