@@ -34,12 +34,12 @@ def test_no_public_attribute_hands_out_a_stored_message():
         items = value.values() if isinstance(value, Mapping) else [value]
         return [item for item in items if isinstance(item, Message)]
 
-    before = encoded(graph)
+    before = graph["call"].attr_bytes("_tag"), graph["call"].attr_bytes("n"), encoded(graph)
     for owner in (graph, graph["call"], graph["call"].signature, graph.functions["f"]):
         for name in dir(owner):
             for message in () if name.startswith("_") else messages(owner, name):
                 message.Clear()
-    assert encoded(graph) == before
+    assert (graph["call"].attr_bytes("_tag"), graph["call"].attr_bytes("n"), encoded(graph)) == before
 
 
 def test_a_loop_is_ordered_without_its_back_edges():
