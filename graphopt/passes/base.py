@@ -46,7 +46,7 @@ class Scope:
     outputs: frozenset[TensorRef] = frozenset()
     """The tensors that the user or a signature named. It is an error for one to be dead."""
     fed: frozenset[TensorRef] = frozenset()
-    """Tensors that a caller may feed: nothing is known of their values, and their readers must stay theirs."""
+    """Tensors that a caller may feed. Their values are unknown, and their readers must stay theirs."""
     inferred: frozenset[str] = frozenset()
     """The roots that are outputs only because nothing reads them. One that is dead code may go."""
     frozen: dict[str, str] = field(default_factory=dict)
