@@ -9,7 +9,7 @@ from graphopt.ir import dtypes
 from graphopt.ops.common import SMALL_SIZE
 from graphopt.ops.evaluate import run_kernel
 from graphopt.ops.registry import KernelError, Unsupported
-from graphopt.schema.signatures import has_cpu_kernel, op_signature
+from graphopt.schema.signatures import declared_attrs, has_cpu_kernel, op_signature
 from tests.support.kernels import (
     AGREES,
     COMPLEX,
@@ -50,7 +50,7 @@ GROUP = SMALL_SIZE // REPEATS  # a Session keeps the denormals of larger tensors
 
 
 def dtypes_of(op):
-    allowed = op_signature(op).attrs["T"].allowed_values.list.type
+    allowed = declared_attrs(op_signature(op))["T"].allowed_values.list.type
     types = {name: dtypes.from_numpy(name) for name in NUMBERS}
     return [name for name, t in types.items() if t in allowed and has_cpu_kernel(op, lambda attr, t=t: t)]
 
