@@ -77,26 +77,30 @@ def declared_shape(graph: Graph, node: Node) -> Shape:
 
 def training_flags(graph: Graph) -> list[str]:
     """Boolean inputs that are named like a training flag or choose between training and inference ops."""
-    return sorted(
+    flags = {
         node.name
         for node in graph
-        if node.op in INPUT_OPS
-        and node.output_dtypes == (dtypes.BOOL,)
-        and not declared_shape(graph, node)
-        and graph.consumers(node.name)
-        and (any(word in node.name.lower() for word in _TRAINING_WORDS) or _guards_training(graph, node))
-    )
+        if node.op in INPUT_OPS and node.output_dtypes == (dtypes.BOOL,) and not declared_shape(graph, node)
+    }
+    if not flags:
+        return []
+    named = {name for name in flags if any(word in name.lower() for word in _TRAINING_WORDS)}
+    read = {name for node in graph for name in node.producers if name in named} if named else set()
+    return sorted(read | (flags & _behind_training_branches(graph)))
 
 
-def _guards_training(graph: Graph, flag: Node) -> bool:
-    seen, pending = {flag.name}, [flag]
+def _behind_training_branches(graph: Graph) -> set[str]:
+    """What the branches of dropout and batch norms read, directly or through copies and negations."""
+    found: set[str] = set()
+    pending = [node for node in graph if _is_training_branch(node)]
     while pending:
-        for consumer in graph.consumers(pending.pop().name):
-            scope = consumer.name.lower()
-            is_branch = consumer.op in SWITCHES or consumer.op in IFS
-            if is_branch and any(word in scope for word in ("dropout", "batchnorm", "batch_norm")):
-                return True
-            if consumer.op in ("Identity", "Squeeze", "LogicalNot") and consumer.name not in seen:
-                seen.add(consumer.name)
-                pending.append(consumer)
-    return False
+        new = set(pending.pop().producers) - found
+        found |= new
+        sources = filter(None, map(graph.nodes.get, new))
+        pending += [node for node in sources if node.op in ("Identity", "Squeeze", "LogicalNot")]
+    return found
+
+
+def _is_training_branch(node: Node) -> bool:
+    is_branch = node.op in SWITCHES or node.op in IFS
+    return is_branch and any(word in node.name.lower() for word in ("dropout", "batchnorm", "batch_norm"))

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import Diagnostic, InvalidArgumentError, InvalidGraphError, did_you_mean
 from graphopt.ir.changes import Change, Patch
-from graphopt.ir.consumers import ConsumerIndex
 from graphopt.ir.container import Container
 from graphopt.ir.definition import Definition, Definitions
 from graphopt.ir.faults import DUPLICATE_NAME, MISSING_INPUT
@@ -20,6 +19,8 @@ from graphopt.schema import pb
 from graphopt.schema.signatures import Signature, op_signature
 
 if TYPE_CHECKING:
+    import networkx as nx
+
     from graphopt.ir.function import Function
 
 LEGAL_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*(>[A-Za-z0-9.][A-Za-z0-9_./-]*)*")
@@ -37,7 +38,7 @@ class Graph:
         self.function_name: str | None = None
         """Which function this is the body of."""
         self._nodes: dict[str, Node] = {}
-        self._index: ConsumerIndex | None = None  # see `_consumers`
+        self._edges: nx.DiGraph[str] | None = None  # see `_topology`
         self._order: tuple[Node, ...] | None = None
         self._name_suffixes: dict[str, int] = {}
         # A graph shares these with the bodies of its functions.
@@ -146,11 +147,11 @@ class Graph:
 
     def consumers(self, name: str) -> list[Node]:
         """The nodes with a data or control input from `name`, in an order that must not reach any output."""
-        return [self._nodes[consumer] for consumer in self._consumers.of(name)]
+        return [self._nodes[consumer] for consumer in self._topology.successors(name)]
 
     def consumer_count(self, name: str) -> int:
         """How many `consumers` the node has, in constant time."""
-        return len(self._consumers.of(name))
+        return len(self._topology.succ[name])
 
     def ancestors(self, roots: Iterable[str], fed: Collection[TensorRef] = ()) -> set[str]:
         """`roots` and all that they depend on. The walk does not follow an input that is `fed`."""
@@ -175,7 +176,7 @@ class Graph:
         found = set(sources)
         pending = list(found)
         while pending:
-            new = [name for name in self._consumers.of(pending.pop()) if name not in found]
+            new = [name for name in self._topology.successors(pending.pop()) if name not in found]
             found.update(new)
             pending += new
         return found
@@ -187,17 +188,26 @@ class Graph:
         return self._order
 
     @property
-    def _consumers(self) -> ConsumerIndex:
-        """Most sweeps only follow inputs, so this is built on first use and dropped by a sweeping edit."""
-        if self._index is None:
-            self._index = ConsumerIndex(self)
-        return self._index
+    def _topology(self) -> nx.DiGraph[str]:
+        """The edges, indexed from both ends. An input that names a missing node has its edge too.
+
+        Most sweeps only follow inputs, so this is built on first use and dropped by a sweeping edit.
+        """
+        if self._edges is None:
+            import networkx as nx
+
+            self._edges = nx.DiGraph()
+            self._edges.add_nodes_from(self._nodes)
+            self._edges.add_edges_from((source, node.name) for node in self for source in node.producers)
+        return self._edges
 
     def _readers(self, sources: set[str]) -> set[str]:
         """The consumers of any of `sources`. For many, one look at every node beats building the index."""
-        if sources and self._index is None and len(self._nodes) <= 64 * len(sources) + 2048:
+        if sources and self._edges is None and len(self._nodes) <= 64 * len(sources) + 2048:
             return {node.name for node in self if not sources.isdisjoint(node.producers)}
-        return {name for source in sources if source in self._nodes for name in self._consumers.of(source)}
+        return {
+            name for source in sources if source in self._nodes for name in self._topology.successors(source)
+        }
 
     # The change log
 
@@ -342,16 +352,25 @@ class Graph:
         if not edits:
             return
         self._order = None
-        if len(edits) > len(self._nodes) // 2:
-            self._index = None
-        if self._index is not None:
-            self._index.remove(self._nodes[name] for name in edits if name in self._nodes)
-            self._index.add(filter(None, edits.values()))
+        if self._edges is not None and len(edits) > len(self._nodes) // 2:
+            self._edges = None
+        if self._edges is not None:
+            self._move_edges(self._edges, edits)
         for name, node in edits.items():
             if node is None:
                 del self._nodes[name]
             else:
                 self._nodes[name] = node
+
+    def _move_edges(self, edges: nx.DiGraph[str], edits: dict[str, Node | None]) -> None:
+        old = [self._nodes[name] for name in edits if name in self._nodes]
+        new = [node for node in edits.values() if node is not None]
+        edges.remove_edges_from((source, node.name) for node in old for source in node.producers)
+        edges.add_nodes_from(node.name for node in new)
+        edges.add_edges_from((source, node.name) for node in new for source in node.producers)
+        edges.remove_nodes_from(
+            [name for name, node in edits.items() if node is None and not edges.succ[name]]
+        )
 
     def _fill(self, nodes: Iterable[Node]) -> None:
         """Give a new graph its nodes, which is not a change."""

@@ -110,6 +110,8 @@ def scalar_of(array: Array, what: str) -> Any:
 
 def known_int(known: Known) -> int | None:
     """The value of an integer tensor with one element, if it is known."""
+    if known.shape == () and (value := known.value) is not None:
+        return value.item()  # type: ignore[no-any-return]
     elements = known.ints()
     return elements[0] if elements is not None and len(elements) == 1 else None
 
