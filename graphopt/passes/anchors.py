@@ -12,9 +12,11 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from graphopt.analysis.interface import INPUT_OPS
+from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder, make_identity
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import CONTROL_FLOW, PLACEHOLDERS, RECVS, SWITCHES
+from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.effects import has_side_effects
 from graphopt.passes.base import Scope
@@ -26,6 +28,11 @@ class _Anchor(NamedTuple):
     kind: Literal["node", "tensor", "relay", "unconditional"]
     node: str
     port: int = 0
+
+
+def _takes_state(graph: Graph, node: Node) -> bool:
+    types = (graph.dtype(ref) or 0 for ref in node.inputs)
+    return any(dtype == dtypes.RESOURCE or dtypes.is_ref(dtype) for dtype in types)
 
 
 class Anchors:
@@ -146,13 +153,21 @@ class Anchors:
 
     @cached_property
     def _unconditional(self) -> set[str]:
-        """Nodes outside every branch and loop that nothing with a side effect leads to."""
-        found: set[str] = set()
+        """Nodes outside every branch and loop that nothing leads to whose turn matters."""
+        found, early_reads = set[str](), self._reads_before_writes()
         for node in self._graph.execution_order():
-            plain = node.op not in CONTROL_FLOW and not has_side_effects(node)
+            plain = (
+                node.op not in CONTROL_FLOW and not has_side_effects(node) and node.name not in early_reads
+            )
             if node.op in PLACEHOLDERS or (plain and found.issuperset(node.producers)):
                 found.add(node.name)
         return found
+
+    def _reads_before_writes(self) -> set[str]:
+        """The readers of a variable that some write waits for, as `v.assign(zeros_like(v.read()))` does."""
+        graph = self._graph
+        writers = [node.name for node in graph if has_side_effects(node) and _takes_state(graph, node)]
+        return {name for name in graph.ancestors(writers) if _takes_state(graph, graph[name])}
 
     def inputs_behind(self, name: str, needed: set[str]) -> list[str]:
         """Edges that keep the graph's inputs feedable where only `name`'s dropped anchors reached them.

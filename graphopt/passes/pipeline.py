@@ -7,7 +7,6 @@ from itertools import cycle, islice
 
 from graphopt.analysis.colocation import colocation_links
 from graphopt.analysis.constants import WORK_LIMIT_REACHED
-from graphopt.analysis.inference import infer
 from graphopt.analysis.interface import INPUT_OPS, find_inputs
 from graphopt.analysis.validation import check_nodes
 from graphopt.errors import Diagnostic, InternalError, InvalidArgumentError, InvalidGraphError
@@ -19,6 +18,9 @@ from graphopt.ir.op_sets import VARIABLES
 from graphopt.passes.base import Pass, Scope
 from graphopt.passes.checking import check_after, check_before, frame_faults, tolerate
 from graphopt.passes.colocation import normalize_colocation, report_stale_entries
+from graphopt.passes.dead_branches import REMOVE_DEAD_BRANCHES
+from graphopt.passes.dead_faults import detach_dead_branches, hide_shapes, shape_conflicts
+from graphopt.passes.inlining import INLINE_FUNCTIONS
 from graphopt.passes.names import rename_folded, resolve_generator
 from graphopt.passes.options import RewriteOptions
 from graphopt.passes.outcome import Report
@@ -66,12 +68,17 @@ class _Run:
         prune(top)
         inputs_before = sorted(TensorRef(node.name) for node in graph if node.op in INPUT_OPS)
         if refusals := frame_faults(graph):
-            raise InvalidGraphError(refusals)
+            if REMOVE_DEAD_BRANCHES in self.passes:
+                self.run_pass(top, REMOVE_DEAD_BRANCHES._replace(plan=detach_dead_branches))
+            if frame_faults(graph):
+                raise InvalidGraphError(refusals)
         settled_from = graph.revision
         self.open(top, links)
         if self.options.get("pins") or self.options.get("input_shapes"):
             _refuse_new_conflicts(top, nodes_before)
         self.rewrite_functions(top, faults)
+        self.cut_freed_inputs(top)
+        self.keep_importable(top, nodes_before, start)
         done = [self.opened[name] for name in (None, *sorted(graph.functions)) if name in self.opened]
         touched: dict[str | None, set[str]] = {}
         for change in graph.changes_since(settled_from):
@@ -124,6 +131,32 @@ class _Run:
                 break
         for name in sorted(left.keys() & graph.functions.keys()):
             top.note(left[name])
+
+    def cut_freed_inputs(self, top: Scope) -> None:
+        """A fed node that had to run may no longer have to."""
+        while uncut := self.scopes.uncut:
+            self.scopes.cut()
+            if self.scopes.uncut == uncut:
+                names = listed(uncut)
+                top.note(f"Left what computes {names}: it can be fed, but other nodes still need it to run.")
+                return
+            prune(top)
+            self.settle(top)
+
+    def keep_importable(self, top: Scope, nodes_before: dict[str, Node], start: int) -> None:
+        """Calls and Merges hide shapes. Without them, a node that never has to run can fail the import."""
+        revealing = (INLINE_FUNCTIONS.name, REMOVE_DEAD_BRANCHES.name)
+        if not any(change.cause in revealing for change in self.graph.changes_since(start)):
+            return
+        if not top.inference().conflicts:
+            return
+        old = shape_conflicts(nodes_before.values(), self.graph.versions.producer, through_merges=False)
+        hiding = Pass("hidden-shapes", "", lambda s: hide_shapes(s, s.inference().conflicts.keys() - old))
+        for _ in range(MAX_ROUNDS):
+            revision = self.graph.revision
+            self.revisit(top, [hiding])
+            if self.graph.revision == revision:
+                return
 
     def revisit(self, scope: Scope, passes: Sequence[Pass]) -> None:
         scope.library = self.scopes.library
@@ -192,11 +225,8 @@ def _refuse_new_conflicts(scope: Scope, nodes_before: dict[str, Node]) -> None:
     conflicts = scope.inference().conflicts
     if not conflicts:
         return
-    original = Graph()
-    for node in nodes_before.values():
-        original.add(node)
-    malformed = {fault.node for fault in check_nodes(original) if fault.node is not None}
-    if new := conflicts.keys() - infer(original, opaque=malformed).conflicts.keys():
+    old = shape_conflicts(nodes_before.values(), scope.graph.versions.producer, through_merges=True)
+    if new := conflicts.keys() - old:
         name = min(new)
         raise InvalidArgumentError(
             f"With these values and shapes for the inputs, node '{name}' fails: {conflicts[name]}."

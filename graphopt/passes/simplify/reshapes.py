@@ -87,7 +87,7 @@ def _simplify(node: Node, view: View) -> Rewrite | None:
             return Rewrite("Reshape", (source,), inner, target, _INT32_TARGET)
     elif inner is not None and is_settled and (rewrite := _into_reduction(inner, shape, view)):
         return rewrite
-    is_computed = node.op == "Reshape" and not view.known(node.inputs[1]).is_constant
+    is_computed = node.op == "Reshape" and view.is_computed(node.inputs[1])
     if is_computed and (target := _as_target(shape)) is not None:
         return Rewrite("Reshape", (data,), operand=target, attrs=_INT32_TARGET)
     return None

@@ -62,6 +62,10 @@ class View:
         ints = self.ints(tensor)
         return None if ints is None or None in ints else ints  # type: ignore[return-value]
 
+    def is_computed(self, tensor: TensorRef) -> bool:
+        """Whether it is no constant, not even a Const whose value is out of bounds to passes."""
+        return not self.known(tensor).is_constant and self._scope.graph[tensor.node].op != "Const"
+
     def is_filled_with(self, tensor: TensorRef, number: int) -> bool:
         """Whether the tensor is a constant whose every element is `number`."""
         if (tensor, number) not in self._filled:
