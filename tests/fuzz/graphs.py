@@ -177,7 +177,7 @@ class Body:
             self._append(node, ())
         else:
             attrs = {"Tin": types(taken), "Tout": types(given), "Tcond": pb.AttrValue(type=pb.DT_BOOL)}
-            for name in sorted(op_signature(op).attrs.keys() & {"f", "then_branch", "else_branch"}):
+            for name in sorted(declared_attrs(op_signature(op)).keys() & {"f", "then_branch", "else_branch"}):
                 attrs[name] = function(given)
             if op == "Case":
                 attrs["branches"] = pb.AttrValue(list={"func": [function(given).func for _ in range(2)]})
