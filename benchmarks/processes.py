@@ -22,6 +22,7 @@ class Usage(NamedTuple):
     seconds: float
     megabytes: float
     output: str = ""
+    cpu_seconds: float = 0.0
 
 
 def measure(module, *arguments, exit_codes=(0,)):
@@ -37,12 +38,14 @@ def measure(module, *arguments, exit_codes=(0,)):
         errors.seek(0)
         if process.returncode not in exit_codes:
             sys.exit(f"`{' '.join(command)}` exited with {process.returncode}:\n{errors.read()[-2000:]}")
-        return Usage(seconds, resources.ru_maxrss * _RSS_UNIT / 1e6, output.read(4096))
+        cpu_seconds = resources.ru_utime + resources.ru_stime
+        return Usage(seconds, resources.ru_maxrss * _RSS_UNIT / 1e6, output.read(4096), cpu_seconds)
 
 
 def median(runs):
-    """The median time and the median peak of several runs."""
-    return Usage(*(statistics.median(run[field] for run in runs) for field in (0, 1)))
+    """The median times and the median peak of several runs."""
+    fields = ("seconds", "megabytes", "cpu_seconds")
+    return Usage(**{field: statistics.median(getattr(run, field) for run in runs) for field in fields})
 
 
 def compile_graphopt():

@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+from operator import attrgetter
 from pathlib import Path
 
 from benchmarks.processes import compile_graphopt, measure, median
@@ -67,6 +68,9 @@ def main():
     parser.add_argument("--only", nargs="+", choices=SIZES, metavar="SHAPE", help=", ".join(SIZES))
     parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=COMMANDS, metavar="COMMAND")
     parser.add_argument("--million", action="store_true", help="two shapes at a million nodes instead")
+    parser.add_argument(
+        "--cpu", action="store_true", help="CPU time rather than wall time, on a busy machine"
+    )
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
     sizes = MILLION_NODES if arguments.million else SIZES
@@ -74,17 +78,20 @@ def main():
         parser.error(f"--million has only the shapes {', '.join(sizes)}")
     compile_graphopt()
     memory_rows = []
+    clock, time_of = (
+        ("CPU seconds", attrgetter("cpu_seconds")) if arguments.cpu else ("Seconds", attrgetter("seconds"))
+    )
 
     def time_row(shape):
         size, unit = sizes[shape]
         label = f"{shape}, {size:,} {unit}"
         pairs = measure_shape(shape, size, arguments.commands, arguments.repeats)
         memory_rows.append([label, *(cell(a.megabytes, b.megabytes, ",.0f") for a, b in pairs)])
-        return [label, *(cell(a.seconds, b.seconds, ".1f") for a, b in pairs)]
+        return [label, *(cell(time_of(a), time_of(b), ".1f") for a, b in pairs)]
 
     header = ["Shape", *(f"`{command}`" for command in arguments.commands)]
     growth = f"and the growth from a tenth of the size (at most {MAX_GROWTH}x):"
-    missed = print_table(f"Seconds, {growth}", header, map(time_row, arguments.only or sizes))
+    missed = print_table(f"{clock}, {growth}", header, map(time_row, arguments.only or sizes))
     missed += print_table(f"Peak megabytes, {growth}", header, memory_rows)
     return conclude(missed)
 
