@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from graphopt.cli.destinations import check_destination
 from graphopt.cli.findings import finish, shared_options
 
 
@@ -35,6 +36,7 @@ def command(
     from graphopt.lint.runner import check_paths
     from graphopt.lint.settings import Layer
 
+    check_destination(report_path, "--report", *map(Path, paths))
     results = check_paths(
         paths,
         Layer(tags=tags or (), **settings),

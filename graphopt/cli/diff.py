@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from graphopt.cli import options
+from graphopt.cli.destinations import check_destination
 from graphopt.cli.terminal import screen
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ def command(
     else:
         raise click.UsageError(f"Expected two graphs, A and B, but got {len(paths)}.")
     (before, old), (after, new) = sides
+    check_destination(report_path, "--report", old, new)
     difference = compare_graphs(old, new)
     color, width = screen(report_path)
     text = render_diff(

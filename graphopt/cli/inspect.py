@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from graphopt.cli import options
+from graphopt.cli.destinations import check_destination
 from graphopt.cli.terminal import screen
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def command(
     from graphopt.report.inspect import render_inspection
 
     graph = read_graph(path, tags=tags)
+    check_destination(report_path, "--report", graph)
     color, width = screen(report_path)
     text = render_inspection(graph, form=form, path=path, verbose=verbose, color=color, width=width)
     options.emit(text, report_path)

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from graphopt.cli import options
+from graphopt.cli.destinations import check_destination
 from graphopt.cli.findings import finish, shared_options
 
 
@@ -53,6 +54,7 @@ def command(
     from graphopt.lint.runner import check_paths
     from graphopt.lint.settings import Layer, read_op_list
 
+    check_destination(report_path, "--report", *map(Path, paths), runtime_ops)
     ops = None if runtime_ops is None else read_op_list(runtime_ops)
     layer = Layer(select or None, tags=tags or (), runtime_ops=ops, **settings)
     for selector in (*select, *layer.extend_select, *layer.ignore):

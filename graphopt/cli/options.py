@@ -90,6 +90,7 @@ tags_option = click.option(
 )  # fmt: skip
 report_option = click.option(
     "--report", "report_path", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE",
+    callback=lambda _c, _p, path: None if path == Path("-") else path,
     help="Write the report to this file instead of stdout.",
 )  # fmt: skip
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="List every node.")

@@ -136,6 +136,8 @@ def run_rewrite(
     writes = not (dry_run or check)
     if target is None and writes:
         raise click.UsageError("Missing argument 'OUT'. Only --dry-run and --check go without it.")
+    if target == "-":
+        raise click.UsageError("OUT cannot be '-': stdout is for the report. Name a file or a folder.")
     target = source if target is None else target
     feeds_path = settings["feeds"]
     if (given := take_settings(settings)) and not verify:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from graphopt.runtime.verification import Verification
 
 
-@click.command("verify")
+@click.command("verify", short_help="Run two graphs on the same inputs, and compare them.")
 @click.argument("a")
 @click.argument("b")
 @options.outputs_option
