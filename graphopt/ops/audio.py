@@ -63,8 +63,12 @@ def _cepstrum(call: Call, spectrogram: Array, rate: Array) -> Array:
     )
     if not (1 <= count <= bands and bins >= 2 and rate > 0 and 0 <= low < high):
         raise KernelError("the band count, frequency limits or sample rate are out of range")
-    if call.reproducible or bands > _MAX_BANDS or high > rate / 2:
-        raise Unsupported("a mel cepstrum is computed only in a Session, and only below half the sample rate")
+    if call.reproducible:
+        raise Unsupported("a mel cepstrum is computed only in a Session")
+    if bands > _MAX_BANDS:
+        raise Unsupported(f"it has more than {_MAX_BANDS:,} bands")
+    if high > rate / 2:
+        raise Unsupported(f"its upper frequency of {high:g} Hz is above half the sample rate of {rate} Hz")
     spacing = 0.5 * int(rate) / (bins - 1)
     used = np.arange(int(1.5 + low / spacing), int(high / spacing) + 1)
     # Triangles that peak at evenly spaced mels, and reach zero at their neighbours' peaks.

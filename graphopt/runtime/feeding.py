@@ -88,6 +88,11 @@ def plan_feeding(
     """Take `values` as they are; draw `inputs`, the signatures' inputs and the placeholders still needed."""
     given: dict[TensorRef, Array] = {}
     for name, value in values:
+        if name == "arr_0" and not any(name in graph for graph in graphs):
+            raise InvalidArgumentError(
+                "The graph has no node 'arr_0', which is what numpy.savez calls an unnamed array. "
+                "Name each after its tensor: numpy.savez(path, **{'x:0': array})."
+            )
         graph, tensor = _locate(graphs, name)
         if tensor in given:
             raise InvalidArgumentError(f"'{tensor}' is given two values.")

@@ -95,7 +95,10 @@ class Planner:
         if lacking:
             found = [lacking[op] for op in sorted(lacking)]
             lines = [f"{node.op} (node {describe_node(node.name, function)})" for node, function in found]
-            message = f"graphopt cannot run these ops: {', '.join(lines)}. Feed their outputs instead."
+            remedy = "Choose outputs that do not need them"
+            if all(function is None for _, function in found):  # a tensor in a function cannot be fed
+                remedy += ", or feed their outputs"
+            message = f"graphopt cannot run these ops: {', '.join(lines)}. {remedy}."
             error = UnsupportedOpError(message, found[0][0].name, found[0][1])
             error.ops = {node.op: node.name for node, _ in found}
             raise error

@@ -42,8 +42,8 @@ def run_once(
     are_inferred = find_outputs(graph, outputs).are_inferred
     tensors, skipped = select_outputs(graph, outputs, unused_inputs=not are_inferred)
     if not tensors or (skipped and not are_inferred):
-        reasons = "".join(f" '{name}' cannot be one: {why}." for name, why in list(skipped.items())[:_NAMED])
-        raise InvalidArgumentError(f"Name the tensors to compute with --outputs.{reasons}")
+        reasons = [f"'{name}' cannot be an output: {why}. " for name, why in list(skipped.items())[:_NAMED]]
+        raise InvalidArgumentError(f"{''.join(reasons)}Name the tensors to compute with --outputs.")
     feeding = plan_feeding([graph], tensors, inputs, [*pins.items(), *(feeds or {}).items()], input_shapes)
     drawn = {
         item.tensor: np.zeros(item.shape, item.dtype) if item.choices else item.draw(seed, 0)

@@ -34,9 +34,9 @@ class Variable:
     def read(self) -> Array:
         """The current value."""
         if self.value is None:
+            remedy = "Feed it, or freeze the graph." if type(self) is RefVariable else "Freeze the graph."
             raise UninitializedError(
-                f"The variable '{self.name}' has no value: graphopt does not read checkpoints. "
-                "Feed it, or freeze the graph.",
+                f"The variable '{self.name}' has no value: graphopt does not read checkpoints. {remedy}",
                 self.name,
             )
         return self.value

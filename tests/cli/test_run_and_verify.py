@@ -66,7 +66,7 @@ def test_strings_and_short_floats_go_through_npz_without_pickles(tmp_path):
         (lambda path: path.write_text("x"), "cannot be read as an .npz"),
         (lambda path: np.savez(path, x=np.array([{}], object)), "cannot be read as an .npz"),
         (lambda path: np.savez(path), "no value for 'x:0'"),
-        (lambda path: np.savez(path, np.ones((1, 2))), "no node 'arr_0'"),
+        (lambda path: np.savez(path, np.ones((1, 2))), "an unnamed array"),
         (lambda path: np.savez(path, x=np.ones(3)), "has shape [?,2]"),
     ],
 )
@@ -81,7 +81,8 @@ def test_what_run_cannot_do_is_exit_2(scaler):
         ((CONVNET, "--set", "is_training=true"), "RandomUniform"),
         ((SAMPLES / "dead_output.pbtxt", "--outputs", "bonus"), "Switch"),
         ((SAMPLES / "loop.pbtxt", "--max-iterations", 1), "--max-iterations"),
-        ((SAMPLES / "regressor",), "variable"),
+        ((SAMPLES / "regressor",), "checkpoints. Freeze the graph."),  # a resource cannot be fed
+        ((SAMPLES / "loop.pbtxt", "--outputs", "newton/Merge"), "cannot be an output: it is inside a loop"),
         ((scaler(), "--save", scaler()), "overwrite"),
         ((scaler(), "--input-shape", "x=999999999999,2"), "too large"),
     ]:

@@ -105,6 +105,7 @@ def test_all_unsupported_ops_are_listed_before_anything_runs(s):
     with pytest.raises(UnsupportedOpError, match=r"DecodeJpeg \(node 'b'\), Unheard \(node 'a'\)") as caught:
         Session(s.graph).run(["a", "b"], FEED)
     assert caught.value.ops == {"DecodeJpeg": "b", "Unheard": "a"}
+    assert "or feed their outputs" in str(caught.value)
 
 
 def test_a_malformed_node_is_refused_only_if_needed(s):
