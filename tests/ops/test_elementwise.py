@@ -234,7 +234,7 @@ def test_cast(source):
         assert check_groups("Cast", [values], DstT=target) >= 4
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.permutations(FLOATS, 2))
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(FLOATS, 2)))
 def test_truncating_cast(source, target):
     values = np.concatenate([edge_values(source), sample(source, 12)])
     if (source, target) in [("float16", "bfloat16"), ("float64", "bfloat16")]:
