@@ -45,7 +45,7 @@ def detach_dead_branches(scope: Scope) -> Patch:
 
 def shape_conflicts(nodes: Iterable[Node], producer: int, *, through_merges: bool) -> set[str]:
     """Those of the nodes that fail shape inference. TensorFlow cannot tell which input a Merge takes."""
-    graph = Graph.from_proto(pb.GraphDef(versions={"producer": producer}))
+    graph = Graph.from_proto(pb.GraphDef(versions=pb.VersionDef(producer=producer)))
     for node in nodes:
         graph.add(node)
     opaque = {fault.node for fault in check_nodes(graph) if fault.node is not None}
