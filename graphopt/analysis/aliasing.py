@@ -15,6 +15,28 @@ _ALWAYS_COMPUTE = frozenset({
     "Gather", "GatherV2", "GatherNd", "Shape", "ShapeN", "Size", "Rank", "Less", "Greater", "Equal",
     "Snapshot", "DeepCopy",
 })  # fmt: skip
+_PASS_ON_FIRST = IN_PLACE | {"Switch", "Reshape"}
+
+
+def _in_place_writers(graph: Graph) -> list[str]:
+    writers = [node.name for node in graph if node.op in IN_PLACE]
+    if graph.function_name is None and any(IN_PLACE.intersection(f.ops()) for f in graph.functions.values()):
+        writers += [node.name for node in graph if called_functions(node, graph)]
+    return writers
+
+
+def overwritten_values(graph: Graph) -> set[str]:
+    """The nodes whose buffer an in-place op may write into. As a Const, one would carry over between runs."""
+    found: set[str] = set()
+    pending = [graph[name] for name in _in_place_writers(graph)]
+    while pending:
+        node = pending.pop()
+        for name, _ in node.inputs[: 1 if node.op in _PASS_ON_FIRST else None]:
+            if name not in found:
+                found.add(name)
+                if graph[name].op not in _ALWAYS_COMPUTE and graph[name].op != "Fill":
+                    pending.append(graph[name])
+    return found
 
 
 def mutable_values(graph: Graph) -> set[str]:
@@ -22,10 +44,7 @@ def mutable_values(graph: Graph) -> set[str]:
 
     Resource variables copy on write, so what was read from one stays as it is.
     """
-    writers = [node.name for node in graph if node.op in IN_PLACE]
-    if graph.function_name is None and any(IN_PLACE.intersection(f.ops()) for f in graph.functions.values()):
-        writers += [node.name for node in graph if called_functions(node, graph)]
-    found = graph.ancestors(writers)
+    found = graph.ancestors(_in_place_writers(graph))
     found.update(node.name for node in graph if max(node.output_dtypes or [0]) > dtypes.REF_OFFSET)
     pending = list(found)
     while pending:

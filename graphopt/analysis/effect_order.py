@@ -35,11 +35,16 @@ def _is_effect(node: Node, graph: Graph) -> bool:
 
 
 class EffectOrder:
-    """Effects are numbered as they come. A set of them is a mask whose bit k is the k-th latest."""
+    """Effects are numbered as they come. A set of them is a mask whose bit k is the k-th latest.
+
+    TensorFlow may replace a call, If or While by its body, in which each node waits only for the arguments
+    that it reads. So only control edges order such a caller as a whole.
+    """
 
     def __init__(self, graph: Graph, fed: Collection[TensorRef]) -> None:
         self._graph, self._fed = graph, fed
         self.effects = {node.name for node in graph if _is_effect(node, graph)}
+        self.callers = {name for name in self.effects if is_caller(graph[name], graph)}
         if mutable := mutable_values(graph):  # reading a buffer that some op writes into is reading state
             self.effects.update(
                 node.name for node in graph if any(ref.node in mutable for ref in node.inputs)
@@ -70,7 +75,8 @@ class EffectOrder:
     def done_before(self, inputs: Iterable[TensorRef], control_inputs: Iterable[str], now: int) -> int:
         """The effects that are over once all these inputs have arrived, counting back from `now`."""
         mask = 0
-        for name in (*[ref.node for ref in inputs if ref not in self._fed], *control_inputs):
+        sources = [ref.node for ref in inputs if ref not in self._fed and ref.node not in self.callers]
+        for name in (*sources, *control_inputs):
             done, then = self._done.get(name, (0, now))
             if now - then < _WINDOW:
                 mask |= done << (now - then)
@@ -88,8 +94,9 @@ class EffectOrder:
         name, now = node.name, self._count
         nearest = _NONE.union(*[self._nearest.get(source, _NONE) for source in node.producers])
         is_barrier = name in self.effects or node.op in EXITS or len(nearest) > _MAX_NEAREST
+        is_barrier = is_barrier or any(ref.node in self.callers for ref in node.inputs)
         if node.op not in MERGES:
-            done = self.done_before(node.inputs, node.control_inputs, now)
+            done = self.done_before(() if name in self.callers else node.inputs, node.control_inputs, now)
         elif back_edges(node, self._graph):
             done, is_barrier = 0, True  # it stands for what earlier iterations did
         else:

@@ -16,6 +16,7 @@ from graphopt.ir import dtypes
 from graphopt.ir.builder import NodeBuilder, make_identity
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import CONTROL_FLOW, PLACEHOLDERS, RECVS, SWITCHES
+from graphopt.ir.function import is_caller
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.effects import has_side_effects
@@ -129,6 +130,8 @@ class Anchors:
                 yield _Anchor("unconditional", ref.node)
             elif source.op in INPUT_OPS:
                 yield _Anchor("tensor", *ref)  # it may be fed where its default would be dead
+            elif is_caller(source, graph):
+                yield _Anchor("tensor", *ref)  # `^node` waits for its effects, not for its results
             else:
                 yield _Anchor("node", ref.node)
         for name in node.control_inputs:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from graphopt.analysis.aliasing import overwritten_values
 from graphopt.analysis.inference import Inference, infer
 from graphopt.analysis.limits import Limits, Work
 from graphopt.ir.changes import Patch
@@ -13,6 +14,8 @@ from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.effects import has_side_effects
 from graphopt.passes.library import Library
+
+_OVERWRITTEN = "an in-place op writes into its result"
 
 
 class Skip(NamedTuple):
@@ -87,7 +90,7 @@ class Scope:
                 self.graph,
                 fed=self.fed,
                 opaque=self.malformed,
-                frozen=self.frozen,
+                frozen=dict.fromkeys(overwritten_values(self.graph), _OVERWRITTEN) | self.frozen,
                 limits=self.limits,
                 work=self.work,
             )

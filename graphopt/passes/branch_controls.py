@@ -9,7 +9,7 @@ from graphopt.analysis.frames import ROOT
 from graphopt.analysis.liveness import Liveness
 from graphopt.analysis.predicates import FALSE, TRUE
 from graphopt.ir.control_flow import ENTERS, MERGES, NEXT_ITERATIONS, PLACEHOLDERS, RECVS, SWITCHES
-from graphopt.ir.function import ARG
+from graphopt.ir.function import ARG, is_caller
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.effects import has_side_effects
 from graphopt.passes.base import Scope
@@ -55,6 +55,7 @@ class BranchControls:
             return ()
         is_fed = tensor in self._scope.fed and node.op not in PLACEHOLDERS
         differs = (node.op in SWITCHES or node.op in RECVS) and node.name not in self.replaced
+        differs = differs or is_caller(node, self._scope.graph)
         if is_fed or differs or node.op in NEXT_ITERATIONS or self.replaced.get(node.name, ()) is None:
             return None
         return self._for_control(node.name)

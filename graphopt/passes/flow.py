@@ -32,7 +32,8 @@ class Flow:
         self.effect_order = EffectOrder(scope.graph, scope.fed)
 
     def given(self, node: Node, inputs: Sequence[TensorRef], control_inputs: Sequence[str] = ()) -> Given:
-        """What these inputs of `node` establish."""
+        """What these inputs of `node` establish. A function's body does not wait for every argument."""
+        inputs = () if node.name in self.effect_order.callers else inputs
         return self.adding(Given(TRUE, 0, self.effect_order.time_of(node.name)), inputs, control_inputs)
 
     def adding(self, given: Given, inputs: Sequence[TensorRef], control_inputs: Sequence[str] = ()) -> Given:
@@ -52,6 +53,8 @@ class Flow:
         """Whether a further data or control edge would change neither liveness nor the order of effects."""
         if isinstance(edge, str):
             name, live = edge, self.liveness.control(edge)
+        elif edge.node in self.effect_order.callers:
+            return False
         else:
             name, live = edge.node, self.liveness.tensor(edge)
         return self.liveness.predicates.implies(given.live, live) and self.orders_nothing(given, name)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from graphopt.analysis.colocation import colocation_targets, parse_device
 from graphopt.ir.changes import Patch
 from graphopt.ir.control_flow import NEXT_ITERATIONS, PLACEHOLDERS, RECVS, SWITCHES
+from graphopt.ir.function import is_caller
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, TensorRef, stored_attrs
 from graphopt.passes.base import Scope
@@ -30,9 +31,12 @@ def can_await(scope: Scope, tensor: TensorRef) -> bool:
     """Whether a control edge from the tensor's node is as good as the tensor.
 
     That of a Switch is live on both branches, and that of a fed node runs what the feed is there to skip.
+    That of a call waits for the function's effects, and not for its results.
     """
-    op = scope.graph[tensor.node].op
-    return op in PLACEHOLDERS or (op not in _UNAWAITABLE and tensor not in scope.fed)
+    node = scope.graph[tensor.node]
+    if node.op in PLACEHOLDERS:
+        return True
+    return node.op not in _UNAWAITABLE and tensor not in scope.fed and not is_caller(node, scope.graph)
 
 
 def is_marked(scope: Scope, node: Node) -> bool:

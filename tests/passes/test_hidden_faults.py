@@ -87,3 +87,40 @@ def test_a_reshape_keeps_a_target_that_is_not_to_be_touched():
     g = Sketch()
     g.op("out", "Reshape", g.input("x"), g.const("target", [-1]))
     assert not graphopt.optimize(g.graph, skip_ops=["Const"]).modified
+
+
+def test_what_an_in_place_op_writes_into_is_made_afresh_in_each_run(tf):
+    g = Sketch()
+    ones = g.op("ones", "Fill", g.op("dims", "Abs", g.const("signed", [-2])), g.const("one", 1.0))
+    g.op("out", "Neg", g.op("add", "InplaceAdd", ones, g.const("rows", [0, 1]), g.input("x", [2])))
+    after, _ = optimized(g.graph)
+    assert_same_bits(g.graph, after, {"x": X}, {"x": X})
+    assert ops(after)["dims"] == "Const"
+
+
+def test_an_argument_or_result_does_not_stand_for_a_control_edge_of_a_call(tf):
+    """TensorFlow inlines calls as it runs them, and then each node waits only for what it reads."""
+    with v1_graph(tf) as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [2], "x")
+        v = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[2], shared_name="v")
+
+        def read(handle=v):
+            return tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+
+        scale = tf.function(lambda a, handle: a * read(handle), autograph=False)
+        write = tf.raw_ops.AssignVariableOp(resource=v, value=x, name="write")
+        with tf.control_dependencies([write]):
+            called = scale(read(), v)
+        reset = tf.raw_ops.AssignVariableOp(resource=v, value=called, name="reset")
+        with tf.control_dependencies([reset]):
+            tf.identity(read(), "out")
+    graph_def = pb.GraphDef.FromString(graph.as_graph_def().SerializeToString())
+    # As `tf.function` orders them. `tf.control_dependencies` would leave these out.
+    edges = {called.op.name: ["^write"], "reset": [f"^{called.op.name}"]}
+    for node in graph_def.node:
+        node.input.extend(edges.get(node.name, ()))
+    before = graphopt.Graph.from_proto(graph_def)
+    after, _ = optimized(before, skip_passes=["inlining"])
+    assert after[called.op.name].control_inputs == ("write",)
+    assert after["reset"].control_inputs == (called.op.name,)
+    assert_same_bits(before, after, {"x": X}, {"x": -X})
