@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Self
 
 from graphopt.ir import dtypes
@@ -95,14 +96,20 @@ def make_const(
 ) -> Node:
     """A Const with the device and colocation of `placed_like`. Quantised types need `dtype`."""
     dtype = dtypes.from_numpy(value.dtype) if dtype is None else dtypes.base(dtype)
-    proto = pb.NodeDef()
-    proto.attr["dtype"].type = dtype  # type: ignore[assignment]
+    proto = pb.NodeDef.FromString(_blank_const(dtype, "" if placed_like is None else placed_like.device))
     encode_tensor(value, dtype, proto.attr["value"].tensor, splat=may_splat and is_stored_as_splat(value))
-    if placed_like is not None:
-        proto.device = placed_like.device
-        if entries := placed_like.colocation:
-            store_attr(proto, name, None, COLOCATION_ATTR, entries)
+    if placed_like is not None and (entries := placed_like.colocation):
+        store_attr(proto, name, None, COLOCATION_ATTR, entries)
     return make_node(name, Definition("Const", proto, op_signature("Const")), (), tuple(control_inputs))
+
+
+@lru_cache(maxsize=256)
+def _blank_const(dtype: int, device: str) -> bytes:
+    """Parsing this is quicker than filling in an attr map."""
+    proto = pb.NodeDef(device=device)
+    proto.attr["dtype"].type = dtype  # type: ignore[assignment]
+    proto.attr["value"].tensor.SetInParent()
+    return proto.SerializeToString()
 
 
 def is_stored_as_splat(value: Array) -> bool:

@@ -16,7 +16,8 @@ def sort_for_execution(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
     """Every node after its inputs (back edges aside), ties by name. Nodes behind a cycle come last."""
     # Ranks stand in for names: scoped names share long prefixes and are slow to compare.
     by_rank = sorted(nodes.values(), key=_name_of)
-    rank_of = dict(zip(map(_name_of, by_rank), range(len(nodes)), strict=True))
+    rank_of = dict.fromkeys(nodes, 0)  # sized once, where filling an empty dict would rehash it often
+    rank_of.update(zip(map(_name_of, by_rank), range(len(nodes)), strict=True))
     waiting = [0] * len(nodes)
     waiters: list[list[int]] = [[] for _ in by_rank]
     for rank, node in enumerate(by_rank):

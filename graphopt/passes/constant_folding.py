@@ -233,14 +233,10 @@ class _Planner:
         return wanted <= 0
 
     def is_constant_source(self, name: str) -> bool:
-        node = self.nodes[name]
-        is_pivot = node.op == "Identity" and self.nodes[node.inputs[0].node].op in SWITCHES
-        return (
-            self.scope.is_removable(name)
-            and node.op not in CONTROL_FLOW
-            and not is_pivot
-            and all(map(is_constant, self.found.outputs[name]))
-        )
+        """Whether the node goes once its readers are folded."""
+        if name in self.foldable:
+            return name not in self.scope.roots and all(map(is_constant, self.found.outputs[name]))
+        return self.nodes[name].op == "Const" and self.scope.is_removable(name)
 
     def sources(self, start: Node) -> tuple[str, ...]:
         """The constant nodes behind `start` that no other fold has listed."""

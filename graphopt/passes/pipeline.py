@@ -66,7 +66,7 @@ class _Run:
         # Edits to inputs can mend a node or break one, as when a variable that is assigned to is pinned.
         tolerate(top, faults[None] if graph.revision == start else check_nodes(graph))
         prune(top)
-        inputs_before = sorted(TensorRef(node.name) for node in graph if node.op in INPUT_OPS)
+        inputs_before = _placeholders(graph)
         if refusals := frame_faults(graph):
             if REMOVE_DEAD_BRANCHES in self.passes:
                 self.run_pass(top, REMOVE_DEAD_BRANCHES._replace(plan=detach_dead_branches))
@@ -87,7 +87,11 @@ class _Run:
             self.close(scope, touched.get(scope.graph.function_name, set()))
 
         outputs = [tensor for tensor in scopes.outputs.tensors if tensor.node in graph]
-        inputs = find_inputs(graph, outputs, top.fed.difference(_loader_feeds(graph)))
+        fed = top.fed.difference(_loader_feeds(graph))
+        if fed or top.roots != {tensor.node for tensor in outputs}:
+            inputs = find_inputs(graph, outputs, fed)
+        else:  # pruning has left only what the outputs need
+            inputs = _placeholders(graph)
         _note_interface(top, [tensor for tensor in inputs_before if tensor.node not in graph], self.options)
         return Report(
             inputs=tuple(map(str, inputs)),
@@ -146,7 +150,7 @@ class _Run:
     def keep_importable(self, top: Scope, nodes_before: dict[str, Node], start: int) -> None:
         """Calls and Merges hide shapes. Without them, a node that never has to run can fail the import."""
         revealing = (INLINE_FUNCTIONS.name, REMOVE_DEAD_BRANCHES.name)
-        if not any(change.cause in revealing for change in self.graph.changes_since(start)):
+        if {change.cause for change in self.graph.changes_since(start)}.isdisjoint(revealing):
             return
         if not top.inference().conflicts:
             return
@@ -214,6 +218,10 @@ class _Run:
             )
         prune(scope, each.name)
         return isinstance(planned, Patch) and planned.is_exhaustive
+
+
+def _placeholders(graph: Graph) -> list[TensorRef]:
+    return sorted([TensorRef(node.name) for node in graph if node.op in INPUT_OPS])
 
 
 def _loader_feeds(graph: Graph) -> set[TensorRef]:
