@@ -1,6 +1,7 @@
 """The one order in which nodes are visited and written, and another in which they are shown."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from operator import attrgetter
 
@@ -8,35 +9,33 @@ from graphopt.ir.control_flow import MERGES, NEXT_ITERATIONS
 from graphopt.ir.node import Node
 
 _name_of = attrgetter("name")
+_Attempt = tuple[str, Node, Iterator[str]]  # a name, its node, and the inputs that are yet to be looked at
 
 
 def sort_for_execution(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
     """Every node after its inputs (back edges aside), ties by name. Nodes behind a cycle come last."""
     # networkx's lexicographical sort is slower, and would need a copy of the graph without back edges.
-    # Ranks stand in for names: scoped names share long prefixes and are slow to compare.
-    by_rank = sorted(nodes.values(), key=_name_of)
-    rank_of = dict.fromkeys(nodes, 0)  # sized once, where filling an empty dict would rehash it often
-    rank_of.update(zip(map(_name_of, by_rank), range(len(nodes)), strict=True))
-    waiting = [0] * len(nodes)
-    waiters: list[list[int]] = [[] for _ in by_rank]
-    for rank, node in enumerate(by_rank):
-        is_merge = node.op in MERGES
-        for source in map(rank_of.get, node.producers):
-            if source is not None and not (is_merge and by_rank[source].op in NEXT_ITERATIONS):
-                waiters[source].append(rank)
-                waiting[rank] += 1
-    ready = [rank for rank, count in enumerate(waiting) if not count]
-    order = []
-    while ready:
-        source = heappop(ready)
-        order.append(by_rank[source])
-        for rank in waiters[source]:
-            waiting[rank] -= 1
-            if not waiting[rank]:
-                heappush(ready, rank)
-    if len(order) < len(nodes):
-        order += [node for node, count in zip(by_rank, waiting, strict=True) if count]
-    return tuple(order)
+    # Nodes are tried by name. One that lacks an input waits for it, and then goes on with its other inputs.
+    order: list[Node] = []
+    unplaced = set(nodes)
+    waiters: defaultdict[str, list[_Attempt]] = defaultdict(list)
+    woken: list[_Attempt] = []  # a heap, all of whose names come before those not yet tried
+    for node in sorted(nodes.values(), key=_name_of):
+        name, sources = node.name, iter(node.producers)
+        while True:
+            for source in sources:
+                if source in unplaced and not (node.op in MERGES and nodes[source].op in NEXT_ITERATIONS):
+                    waiters[source].append((name, node, sources))
+                    break
+            else:
+                order.append(node)
+                unplaced.remove(name)
+                for attempt in waiters.pop(name, ()):
+                    heappush(woken, attempt)
+            if not woken:
+                break
+            name, node, sources = heappop(woken)
+    return (*order, *[nodes[name] for name in sorted(unplaced)])
 
 
 def inputs_first(sources: Mapping[str, Sequence[str]]) -> list[str]:

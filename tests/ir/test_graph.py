@@ -1,11 +1,13 @@
 import dataclasses
+import random
 from collections.abc import Mapping
 
+import networkx as nx
 import pytest
 from google.protobuf.message import Message
 
 import graphopt
-from graphopt import InvalidArgumentError, InvalidGraphError, TensorRef
+from graphopt import InvalidArgumentError, InvalidGraphError, NodeBuilder, TensorRef
 from graphopt.ir.changes import Patch
 from graphopt.ir.watch import Watch
 from tests.support.paths import SAMPLES
@@ -21,6 +23,17 @@ def graph():
 
 def test_nodes_are_written_in_execution_order_with_ties_by_name(graph):
     assert [node.name for node in graph.to_proto().node] == ["one", "x", "neg", "out"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_order_is_the_first_by_name_that_puts_inputs_first(seed):
+    rng, g = random.Random(seed), Sketch()
+    names = [f"n{number}" for number in rng.sample(range(1000), 60)]
+    for index, name in enumerate(names):
+        sources = rng.choices(names[:index], k=rng.randrange(4)) if index else []
+        NodeBuilder(name, "NoOp").control_input(*sources).add_to(g.graph)
+    expected = list(nx.lexicographical_topological_sort(g.graph.to_networkx()))
+    assert [node.name for node in g.graph.execution_order()] == expected
 
 
 def test_no_public_attribute_hands_out_a_stored_message():
