@@ -85,6 +85,6 @@ class Known:
         return (None,) * size if elements is None else tuple(elements.ravel().tolist())
 
 
-UNKNOWN = Known()
-is_constant = attrgetter("is_constant")
+UNKNOWN, SCALAR = Known(), Known(())
+is_constant, shape_of = attrgetter("is_constant"), attrgetter("shape")
 """For `map`, which in sweeps over every node is quicker than a generator."""

@@ -39,6 +39,16 @@ def test_only_the_end_of_a_constant_subgraph_is_stored():
     assert (folded.node, folded.op, folded.replaced) == ("root", "Sqrt", ("a", "b", "sum"))
 
 
+def test_a_small_result_does_not_vouch_for_a_large_one_from_inputs_of_the_same_shapes():
+    g = Sketch()
+    one = g.const("one", 1.0)
+    for name, size in (("a", 2), ("b", 2), ("c", 100)):
+        g.op(name, "Fill", g.const(f"{name}_size", np.int32([size])), one)
+    report = fold(g, ["a", "b", "c"], max_constant_bytes=100)
+    assert [g.graph[name].op for name in "abc"] == ["Const", "Const", "Fill"]
+    assert "--max-constant-bytes" in reasons(report)["c"]
+
+
 def test_each_consumer_of_a_split_gets_its_own_part():
     g = Sketch()
     g.op("split", "Split", g.const("axis", 0), g.const("all", [1.0, 2.0, 3.0]), num_split=3)

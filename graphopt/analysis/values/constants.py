@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from graphopt.analysis.values.limits import Limits, Work
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
-from graphopt.ir.node import Node
+from graphopt.ir.node import Node, per_definition
 from graphopt.ops.evaluate import run_kernel
-from graphopt.ops.known import Known
+from graphopt.ops.known import Known, shape_of
 from graphopt.ops.registry import KernelError, Op, Unsupported
 
 WORK_LIMIT_REACHED = "the limit on total folding work was reached"
@@ -20,6 +21,12 @@ _QUANTIZED = "it marks or expands quantised values (see --fold-quantized)"
 MIN_WEIGHT_ELEMENTS = 1024
 _STRING_SLOWDOWN = 16  # numpy leaves strings to Python, one at a time
 _FREE_STEPS = 1024  # so little work is always allowed, so that shapes and flags fold past the limits
+_FEW_ELEMENTS = 32  # Python goes through so few in less time than a numpy call takes
+
+
+class _Cost(NamedTuple):
+    steps: int
+    output_size: int
 
 
 class Evaluator:
@@ -28,18 +35,22 @@ class Evaluator:
     def __init__(self, limits: Limits, work: Work | None = None) -> None:
         self._limits, self._work = limits, work or Work()
         self._bytes_left = limits.max_total_bytes
-        self._routine_sizes: dict[object, tuple[int, int]] = {}
+        self._routines: dict[Hashable, _Cost] = {}
 
     def evaluate_routine(self, node: Node, op: Op, inputs: Sequence[Known]) -> list[Known] | None:
-        """The values of a small elementwise node, if one of the same types and shapes has passed every check.
+        """The values of a small node, if one of the same kind has passed every check.
 
         The checks take longer than such a kernel, and a large graph repeats a few kinds of node.
         """
-        if (sizes := self._routine_sizes.get(_kind(node, inputs))) is None:
+        if (cost := self._routines.get(_kind(node, op, inputs))) is None:
             return None
-        arrays = [value for known in inputs if (value := known.value) is not None]
-        result = self._run(node, op, arrays, *sizes) if len(arrays) == len(inputs) else None
-        return result if isinstance(result, list) else None
+        arrays = []
+        for known in inputs:
+            if (value := known.value) is None:
+                return None
+            arrays.append(value)
+        result = self._run(node, op, arrays, cost)
+        return None if isinstance(result, str) else result
 
     def evaluate(
         self, node: Node, op: Op, inputs: Sequence[Known], outputs: Sequence[Known]
@@ -73,26 +84,25 @@ class Evaluator:
             output_size += output_size // 8 * sum(max(each, default=0) for each in lengths)
         if reason := self.why_too_large(output_size, input_size):
             return reason
-        if dtypes.STRING in input_dtypes or dtypes.STRING in output_dtypes:
-            return self._run(node, op, arrays, input_size, output_size, _STRING_SLOWDOWN)
-        if op.is_elementwise and input_size + output_size <= min(limit, _FREE_STEPS):
-            self._routine_sizes[_kind(node, inputs)] = input_size, output_size
-        return self._run(node, op, arrays, input_size, output_size)
-
-    def _run(
-        self, node: Node, op: Op, arrays: list[Array], input_size: int, output_size: int, slowdown: int = 1
-    ) -> list[Known] | str:
+        size, has_strings = input_size + output_size, dtypes.STRING in (*input_dtypes, *output_dtypes)
         try:
-            steps = slowdown * (input_size + output_size + (op.work(node, *arrays) if op.work else 0))
-            if not self._can_afford(steps, output_size):
-                return WORK_LIMIT_REACHED
-            self._work.steps += steps
+            steps = size + (op.work(node, *arrays) if op.work else 0)
+        except (KernelError, Unsupported) as error:
+            return _why_not(error)
+        cost = _Cost(steps * _STRING_SLOWDOWN if has_strings else steps, output_size)
+        if size <= min(limit, _FREE_STEPS) and not has_strings and (kind := _kind(node, op, inputs)):
+            self._routines[kind] = cost
+        return self._run(node, op, arrays, cost)
+
+    def _run(self, node: Node, op: Op, arrays: list[Array], cost: _Cost) -> list[Known] | str:
+        if cost.steps > _FREE_STEPS and not self._can_afford(*cost):
+            return WORK_LIMIT_REACHED
+        self._work.steps += cost.steps
+        try:
             results = run_kernel(node, arrays, reproducible=True)
-        except KernelError as error:
-            return f"TensorFlow would fail here: {error}"
-        except Unsupported as error:
-            return str(error)
-        self._bytes_left -= output_size or sum(result.nbytes for result in results)
+        except (KernelError, Unsupported) as error:
+            return _why_not(error)
+        self._bytes_left -= cost.output_size or sum(result.nbytes for result in results)
         keeps_bits = op.moves is not None or node.op == "Bitcast"
         return [Known(each.shape, each if keeps_bits else _with_canonical_nans(each)) for each in results]
 
@@ -115,8 +125,31 @@ def dense_bytes(known: Known, dtype: int) -> int | None:
     return math.prod(shape) * numpy_dtype.itemsize  # type: ignore[arg-type]
 
 
-def _kind(node: Node, inputs: Sequence[Known]) -> object:
-    return node.op, node.input_dtypes, node.output_dtypes, *[known.shape for known in inputs]
+def _why_not(error: KernelError | Unsupported) -> str:
+    return f"TensorFlow would fail here: {error}" if isinstance(error, KernelError) else str(error)
+
+
+def _kind(node: Node, op: Op, inputs: Sequence[Known]) -> Hashable:
+    """All that decides the size and cost of the node's result; None if that may take the inputs' values."""
+    if op.is_elementwise:
+        return _types(node), *map(shape_of, inputs)
+    if op.moves is None or op.work:
+        return None
+    steering = list(inputs)  # axes, indices and sizes
+    del steering[op.moves]
+    values = [known.ints() for known in steering]
+    return None if None in values else (_identity(node), *map(shape_of, inputs), *values)
+
+
+@per_definition
+def _types(node: Node) -> Hashable:
+    return node.op, node.input_dtypes, node.output_dtypes
+
+
+@per_definition
+def _identity(node: Node) -> Hashable:
+    """Equal only for nodes that share their op and attrs."""
+    return object()
 
 
 def _is_quantization(node: Node, inputs: Sequence[Known]) -> bool:
@@ -135,6 +168,8 @@ def _is_quantization(node: Node, inputs: Sequence[Known]) -> bool:
 def _with_canonical_nans(array: Array) -> Array:
     """CPUs disagree on the sign and payload of the NaNs that they produce."""
     kind = array.dtype.kind
+    if kind == "f" and array.size <= _FEW_ELEMENTS and not math.isnan(sum(array.ravel().tolist())):
+        return array
     if kind in "biuO" or not np.count_nonzero(nans := array != array):
         return array
     array = array.copy()

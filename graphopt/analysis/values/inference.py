@@ -26,7 +26,7 @@ from graphopt.ir.node import Node, TensorRef
 from graphopt.ir.shapes import common_shape
 from graphopt.ir.tensors import TensorError
 from graphopt.ops.evaluate import infer_outputs, op_table
-from graphopt.ops.known import MAX_PARTIAL_SIZE, UNKNOWN, Known, is_constant
+from graphopt.ops.known import MAX_PARTIAL_SIZE, SCALAR, UNKNOWN, Known, is_constant, shape_of
 from graphopt.ops.registry import Call, KernelError, Op, ShapeError, Unsupported
 from graphopt.ops.traits import why_impure
 
@@ -51,6 +51,16 @@ class Inference:
         """What is known about one tensor."""
         outputs = self.outputs.get(tensor.node, ())
         return outputs[tensor.port] if tensor.port < len(outputs) else UNKNOWN
+
+    def inputs_of(self, node: Node) -> list[Known]:
+        """What is known about each data input of a node."""
+        outputs, inputs = self.outputs, []
+        for ref in node.inputs:
+            try:
+                inputs.append(outputs[ref.node][ref.port])
+            except LookupError:  # a back edge, or an output of an unknown op
+                inputs.append(UNKNOWN)
+        return inputs
 
 
 def infer(
@@ -92,9 +102,9 @@ class Sweep:
         self.loop_merges: set[str] = set()
 
     def run(self) -> Inference:
-        order = self.graph.execution_order()
+        order, outputs, visit = self.graph.execution_order(), self.found.outputs, self.visit
         for node in order:
-            self.found.outputs[node.name] = self.visit(node)
+            outputs[node.name] = visit(node)
         if self.loop_merges:
             self.widen_loops(order)
         return self.found
@@ -143,10 +153,7 @@ class Sweep:
 
     def visit(self, node: Node) -> Sequence[Known]:
         name, op, found = node.name, node.op, self.found
-        try:
-            inputs = [found.outputs[ref.node][ref.port] for ref in node.inputs]
-        except LookupError:  # a back edge, or an output of an unknown op
-            inputs = list(map(found.known, node.inputs))
+        inputs = found.inputs_of(node)
         outputs: Sequence[Known]
         if op in INPUT_OPS and name not in self.opaque:
             return self.visit_input(node, inputs)
@@ -203,12 +210,12 @@ class Sweep:
         if len(live) == 1 and not back_edges:
             return [inputs[live[0]], Known.of(np.array(live[0], np.int32))]
         candidates += [inputs[i] for i in live if i not in back_edges or node.inputs[i].node in seen]
-        return [Known(reduce(common_shape, [known.shape for known in candidates])), Known(())]
+        return [Known(reduce(common_shape, map(shape_of, candidates))), SCALAR]
 
     def visit_operation(self, node: Node, inputs: list[Known]) -> Sequence[Known]:
         found, op = self.found, self.ops.get(node.op, _NO_OP)
         all_constant = bool(inputs) and all(map(is_constant, inputs))
-        may_be_routine = all_constant and op.is_elementwise and node.name not in self.without_values
+        may_be_routine = all_constant and node.name not in self.without_values
         if may_be_routine and (values := self.evaluator.evaluate_routine(node, op, inputs)):
             return values
         try:
@@ -218,13 +225,12 @@ class Sweep:
             if all_constant:
                 found.declined[node.name] = f"TensorFlow would fail here: {error}"
             return [UNKNOWN] * len(node.output_dtypes or ())
-        from_shapes = list(map(is_constant, outputs))
-        if not all_constant and not any(from_shapes):
+        if not all_constant and not any(map(is_constant, outputs)):
             return outputs if op.moves is None else _move_elements(node, op, inputs) or outputs
         reason = self.without_values.get(node.name) or why_impure(node)
         if reason is None and node.op in self.graph.functions:
             reason = "it calls a function (`optimize` inlines calls)"
-        if reason is None and (not all_constant or (outputs and all(from_shapes))):
+        if reason is None and (not all_constant or (outputs and all(map(is_constant, outputs)))):
             fresh = zip(outputs, node.output_dtypes or (), strict=True)
             size = sum(dense_bytes(k, dtype) or 0 for k, dtype in fresh if k.is_constant and k not in inputs)
             if (reason := self.evaluator.why_too_large(size, 0)) is None:
