@@ -128,10 +128,14 @@ class Record:
 
     def close(self, graph: Graph) -> None:
         """Drop what was said about nodes that have since gone or changed their op."""
-        ops = {node.name: node.op for node in graph} if self.skips or self.folds else {}
-        self.folds = {name: fold for name, fold in self.folds.items() if ops.get(name) == "Const"}
+        nodes = graph.nodes
+
+        def has_op(name: str, op: str) -> bool:
+            return name in nodes and nodes[name].op == op
+
+        self.folds = {name: fold for name, fold in self.folds.items() if has_op(name, "Const")}
         for name, by_node in self.skips.items():
-            self.skips[name] = {node: skip for node, skip in by_node.items() if ops.get(node) == skip.op}
+            self.skips[name] = {node: skip for node, skip in by_node.items() if has_op(node, skip.op)}
         if any(skip.reason == WORK_LIMIT_REACHED for skip in self.all_skips()):
             self.notes["The limit on total folding work was reached, so another run may fold more."] = None
 

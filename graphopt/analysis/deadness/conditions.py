@@ -58,23 +58,22 @@ class Conditions:
         origin = self._origin(selector)
         # A reference variable may change between two reads.
         is_reread = dtypes.is_ref(self._graph.dtype(selector) or 0)
-        variable = (
-            Variable(f"{selector}@{switch.name}", self._frames.frame_of(switch.name))
-            if is_reread
-            else self._variable(origin)
-        )
         if switch.op != "_SwitchN":
-            truth = predicates.variable(variable) if is_reread else self._truth(origin)
+            truth = predicates.variable(self._reading_by(switch)) if is_reread else self._truth(origin)
             return [predicates.negate(truth), truth]
         if (index := self._scalar(origin)) is not None:
             taken = index if 0 <= index < count else count - 1
             return [TRUE if port == taken else FALSE for port in range(count)]
+        variable = self._reading_by(switch) if is_reread else self._variable(origin)
         choices, none_yet = [], TRUE
         for port in range(count - 1):
             matches = predicates.variable(variable._replace(equals=port))
             choices.append(predicates.both(none_yet, matches))
             none_yet = predicates.both(none_yet, predicates.negate(matches))
         return [*choices, none_yet]
+
+    def _reading_by(self, switch: Node) -> Variable:
+        return Variable(f"{switch.inputs[1]}@{switch.name}", self._frames.frame_of(switch.name))
 
     def _variable(self, tensor: TensorRef) -> Variable:
         return Variable(str(tensor), self._frames.output_frame(tensor.node))

@@ -97,7 +97,8 @@ class Liveness:
 
     def tensor(self, tensor: TensorRef) -> int:
         """When the tensor has a value."""
-        return self._outputs[tensor] if tensor in self._outputs else self.control(tensor.node)
+        live = self._outputs.get(tensor)
+        return self.control(tensor.node) if live is None else live
 
     def inputs(self, node: Node) -> list[int]:
         """When each data input is live, and then each control input."""
@@ -137,6 +138,7 @@ class Liveness:
             iterating=iterating,
         )
         looping = {frames.frame_of(node.name) for node in graph if node.op in NEXT_ITERATIONS}
+        self._has_loops = bool(looping) or not ENTERS.isdisjoint([node.op for node in graph])
         for frame in filter(looping.__contains__, frames.parents):
             self.loops[frame].first = self.predicates.variable(Variable(f"first<{frame}>", frame))
         fed_ports: dict[str, list[TensorRef]] = {}
@@ -224,6 +226,8 @@ class Liveness:
 
     def _merge(self, node: Node) -> int:
         name, nodes, predicates, stalling = node.name, self.graph.nodes, self.predicates, self.stalling
+        if not (self._has_loops or stalling):
+            return predicates.any_of(map(self.tensor, node.inputs))
         back = set(back_edges(node, self.graph))
         entries = [ref for ref in node.inputs if ref not in back]
         runs = predicates.any_of(map(self.tensor, entries))

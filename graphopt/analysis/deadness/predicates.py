@@ -90,7 +90,9 @@ class Predicates:
 
     def either(self, a: int, b: int) -> int:
         """OR."""
-        return self.negate(self.both(self.negate(a), self.negate(b)))
+        if (key := ("or", a, b)) not in self._results:
+            self._results[key] = self.negate(self.both(self.negate(a), self.negate(b)))
+        return self._results[key]
 
     def all_of(self, operands: Iterable[int]) -> int:
         """AND of any number."""

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,18 +30,20 @@ from graphopt.ir.node import Node, TensorRef, per_definition
 from graphopt.ir.shapes import Shape, are_compatible, common_shape
 from graphopt.ops.common import merge_shapes
 from graphopt.ops.evaluate import op_table
-from graphopt.ops.known import MAX_PARTIAL_SIZE, UNKNOWN, Known
+from graphopt.ops.known import MAX_PARTIAL_SIZE, SCALAR, UNKNOWN, Known, shape_of
 from graphopt.ops.traits import REGISTERED_VARIABLES
 
 HANDLES = (dtypes.RESOURCE, dtypes.VARIANT)
 _INDEX_TYPES = (dtypes.INT32, dtypes.INT64)
 _MAX_CALL_DEPTH = 24
 _VISITS_PER_NODE, _SPARE_VISITS = 4, 50_000  # a function is followed anew for each set of shapes
+_UNCHECKED = CONTROL_FLOW | INPUT_OPS | REGISTERED_VARIABLES | {"Const", "Identity", "IdentityN", ARG}
 _FOLLOWED_AS_SHAPES = frozenset({"Cast", "Concat", "ConcatV2", "StridedSlice"})
 
 
-class Verdict(NamedTuple):
-    """What the import makes of one node."""
+@dataclass(slots=True)
+class Verdict:
+    """What the import makes of one node. Nodes may share one, so treat it as read-only."""
 
     outputs: Sequence[Known]
     conflict: str | None = None
@@ -71,7 +73,7 @@ class Importer:
             self._malformed[body.function_name] = {fault.node for fault in check_nodes(body)}
         for node in body.execution_order():
             if node.name not in self._malformed[body.function_name]:
-                inputs = list(map(view.known, node.inputs))
+                inputs = view.inputs_of(node)
                 yield node, inputs, (verdict := view.judge(node, inputs))
                 view.record(node, inputs, verdict)
 
@@ -118,28 +120,30 @@ class ImportView:
         self.stale_notes: list[str] = []
         """Nodes whose `_output_shapes` contradicts what the import infers."""
 
-    def known(self, tensor: TensorRef) -> Known:
-        """What the import knows of a tensor whose node has been recorded."""
-        return self._sweep.found.known(tensor)
+    def inputs_of(self, node: Node) -> list[Known]:
+        """What the import knows of each input, from the nodes that have been recorded."""
+        return self._sweep.found.inputs_of(node)
 
     def judge(self, node: Node, inputs: list[Known]) -> Verdict:
         """What the import makes of the node, were it to see these inputs."""
-        if not _is_float_arithmetic(node):
-            return self._judge(node, inputs)
-        shapes = tuple([known.shape for known in inputs])  # a large graph repeats a few such cases
-        if (verdict := self._importer.arithmetic.get((node.op, shapes))) is None:
-            verdict = self._importer.arithmetic[node.op, shapes] = self._judge(node, list(map(Known, shapes)))
-        return verdict
-
-    def _judge(self, node: Node, inputs: list[Known]) -> Verdict:
-        if (shapes := self._declared_or_passed_on(node, inputs)) is not None:
+        if node.op in _UNCHECKED:
+            shapes = self._declared_or_passed_on(node, inputs)
             if node.op == "PlaceholderWithDefault" and not are_compatible(inputs[0].shape, shapes[0].shape):
                 return Verdict(shapes, "its default does not have the shape that it declares")
             return Verdict(shapes, checks_inputs=False)
+        if not _is_float_arithmetic(node):
+            return self._judge_operation(node, inputs)
+        key = node.op, *map(shape_of, inputs)  # a large graph repeats a few such cases
+        if (verdict := self._importer.arithmetic.get(key)) is None:
+            shapes = [Known(known.shape) for known in inputs]
+            verdict = self._importer.arithmetic[key] = self._judge_operation(node, shapes)
+        return verdict
+
+    def _judge_operation(self, node: Node, inputs: list[Known]) -> Verdict:
         unknown = [UNKNOWN] * len(node.output_dtypes or ())
         if (target := callee(node, self.graph)) and not node.attr("_disable_call_shape_inference", False):
             called = self._importer.follow_call(target.name, inputs, self._depth) or Verdict(unknown)
-            return called if len(called.outputs) == len(unknown) else called._replace(outputs=unknown)
+            return called if len(called.outputs) == len(unknown) else replace(called, outputs=unknown)
         has_rule = node.op in self._ops and self._ops[node.op].shape_rule is not None
         fitted = fit_pattern(node, inputs) if node.op in patterns() else None
         is_misfit = fitted is None and node.op in patterns()
@@ -171,19 +175,11 @@ class ImportView:
 
     def record(self, node: Node, inputs: list[Known], verdict: Verdict) -> None:
         """Take note of what the node's readers will see."""
-        name, outputs = node.name, list(verdict.outputs)
-        notes = () if self._depth else noted_shapes(node)
-        for port, (noted, dtype) in (
-            enumerate(zip(notes, node.output_dtypes or (), strict=False)) if notes else ()
-        ):
-            if dtype in HANDLES or noted is None or noted == outputs[port].shape:
-                continue
-            if not are_compatible(noted, outputs[port].shape):
-                self.stale_notes.append(name)
-            elif not outputs[port].is_constant and outputs[port].partial is None:
-                outputs[port] = Known(merge_shapes(noted, outputs[port].shape))
+        name, outputs = node.name, verdict.outputs
+        if notes := () if self._depth else noted_shapes(node):
+            outputs = self._with_notes(node, list(outputs), notes)
         self._sweep.found.outputs[name] = outputs
-        if self._depths or node.op in SWITCHES:
+        if node.op in SWITCHES or self.is_in_branch(node):
             self._record_depth(node)
         if verdict.is_opaque or (self.opaque and any(ref.node in self.opaque for ref in node.inputs)):
             is_open = any(known.shape is None or None in known.shape for known in outputs)
@@ -194,6 +190,16 @@ class ImportView:
             or (node.op == "StridedSlice" and not verdict.conflict and is_awkward_slice(node, *inputs))
         ):
             self.awkward_slices.add(name)
+
+    def _with_notes(self, node: Node, outputs: list[Known], notes: Sequence[Shape]) -> list[Known]:
+        for port, (noted, dtype) in enumerate(zip(notes, node.output_dtypes or (), strict=False)):
+            if dtype in HANDLES or noted is None or noted == outputs[port].shape:
+                continue
+            if not are_compatible(noted, outputs[port].shape):
+                self.stale_notes.append(node.name)
+            elif not outputs[port].is_constant and outputs[port].partial is None:
+                outputs[port] = Known(merge_shapes(noted, outputs[port].shape))
+        return outputs
 
     def is_in_branch(self, node: Node) -> bool:
         """Whether a run may skip the node."""
@@ -208,15 +214,17 @@ class ImportView:
         return not (is_blind or node.op in CONTROL_FLOW | INPUT_OPS | _FOLLOWED_AS_SHAPES | {"Identity"})
 
     def _record_depth(self, node: Node) -> None:
-        depth = max([self._depths.get(name, 0) for name in node.producers], default=0)
-        recorded = self._sweep.found.outputs
+        depth, recorded = 0, self._sweep.found.outputs
+        for name in node.producers:
+            if (around := self._depths.get(name, 0)) > depth:
+                depth = around
         ends_branch = node.op in MERGES and all(ref.node in recorded for ref in node.inputs)
         depth += (node.op in SWITCHES) - (ends_branch or node.op in EXITS)
         if depth > 0:
             self._depths[node.name] = depth
 
-    def _declared_or_passed_on(self, node: Node, inputs: list[Known]) -> list[Known] | None:
-        """The outputs of a node that only declares or hands on a tensor; None for any other."""
+    def _declared_or_passed_on(self, node: Node, inputs: list[Known]) -> list[Known]:
+        """The outputs of a node that only declares or hands on a tensor."""
         op = node.op
         if op == "Const":
             known = stored_constant(node)
@@ -232,10 +240,8 @@ class ImportView:
         if op == ARG:
             is_declared_handle = node.attr("T") in HANDLES and not self._depth
             return [UNKNOWN if is_declared_handle else self._arguments.get(node.name, UNKNOWN)]
-        if op not in CONTROL_FLOW:
-            return None
         if op in MERGES:  # a loop's back edge is not recorded yet, so it is unknown, as it is to TensorFlow
-            return [Known(reduce(common_shape, [known.shape for known in inputs])), Known(())]
+            return [Known(reduce(common_shape, map(shape_of, inputs))), SCALAR]
         if op in ENTERS and not node.attr("is_constant"):
             return [UNKNOWN]
         passed = inputs[:1] if op in SWITCHES else [Known(known.shape) for known in inputs]

@@ -117,9 +117,11 @@ class _Checker:
         findings, expected = verdict
         for finding in findings:
             self.findings.append(replace(finding, node=node.name))
-        nodes = self._nodes
+        nodes, actual = self._nodes, []
         try:
-            fits = expected == tuple([(nodes[ref.node].output_dtypes or ())[ref.port] for ref in node.inputs])
+            for ref in node.inputs:
+                actual.append((nodes[ref.node].output_dtypes or ())[ref.port])
+            fits = expected == tuple(actual)
         except LookupError:
             fits = False
         if not fits:

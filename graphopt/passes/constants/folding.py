@@ -40,7 +40,9 @@ class _Folding:
         self.needed: set[str] = set()
         self.read_ports: dict[str, set[int]] = {}
         self.awaited: set[str] = set()
-        self.listed: set[str] = set()
+        self.sources: set[str] = set()
+        """The constant nodes that go once their readers are folded."""
+        self.unlisted: set[str] = set()
         # Both are put last, when it is known which inputs still have readers.
         self.replacements: list[tuple[str, Node]] = []
         self.forwarded_controls: dict[str, list[str]] = {}
@@ -49,19 +51,27 @@ class _Folding:
         rw, order = self.rw, self.graph.execution_order()
         for name, reason in self.found.declined.items():
             rw.skip(self.graph[name], reason)
-        foldable = self.foldable
+        foldable, sources = self.foldable, self.sources
         for node, known in zip(order, self.found.outputs.values(), strict=True):
-            if self.is_foldable(node, known):
+            if node.op == "Const":
+                sources.add(node.name)
+            elif self.is_foldable(node, known):
                 foldable.add(node.name)
+                if all(map(is_constant, known)):
+                    sources.add(node.name)
         if not foldable:
             return
+        sources.difference_update(rw.interface.roots, rw.protected)
+        self.unlisted = sources.copy()
         self.anchors = Anchors(rw, foldable)
         self.needed = rw.sinks()
         # These are read from earlier in the order, so the sweep would learn too late that they are needed.
         self.needed.update(node.name for node in order if node.op in NEXT_ITERATIONS)
         for node in reversed(order):
             if node.name in self.needed and not (node.name in foldable and self.fold(node)):
-                self.need(node.inputs, node.control_inputs)
+                self.need(node.inputs)
+                if node.control_inputs:
+                    self.need_controls(node.control_inputs)
         self.finish()
         # Pruning may make a node that was too large affordable, and a new pivot has no skip yet.
         if self.all_affordable and not self.anchors.made_helpers:
@@ -90,16 +100,18 @@ class _Folding:
         is_folded_root = node.op == "IdentityN" and name in self.rw.interface.roots
         return not (is_folded_root and all(self.graph[ref.node].op == "Const" for ref in node.inputs))
 
-    def need(self, inputs: Iterable[TensorRef], control_inputs: Iterable[str]) -> None:
+    def need(self, inputs: Iterable[TensorRef]) -> None:
         for ref in inputs:
             self.needed.add(name := ref.node)
             if name in self.foldable:
                 self.read_ports.setdefault(name, set()).add(ref.port)
+
+    def need_controls(self, control_inputs: Iterable[str]) -> None:
         pending = list(control_inputs)
         while pending:
             name = pending.pop()
             if name not in self.needed and (helper := self.rw.planned.get(name)):  # a new pivot or NoOp
-                self.need(helper.inputs, ())
+                self.need(helper.inputs)
                 pending += helper.control_inputs
             self.needed.add(name)
             self.awaited.add(name)
@@ -110,11 +122,11 @@ class _Folding:
         is_root = name in self.rw.interface.roots
         if self.is_forwardable(node):
             self.rw.forward(TensorRef(name), node.inputs[0])
-            self.need(node.inputs, ())
+            self.need(node.inputs)
             self.release_waiters(node)
             return True
         ports = range(len(outputs)) if is_root else sorted(self.read_ports.get(name, ()))
-        known = {port: outputs[port] for port in ports if self.found.known(TensorRef(name, port)).is_constant}
+        known = {port: outputs[port] for port in ports if port < len(outputs) and outputs[port].is_constant}
         complete = len(known) == len(ports)
         if (is_root and not complete) or (values := self.affordable(node, known, complete)) is None:
             return False
@@ -156,13 +168,13 @@ class _Folding:
         )
         self.replacements.append((node.name, const))
         self.rw.record.folds[name] = Fold(
-            node.name, node.op, port, name, self.sources(node), self.graph.function_name
+            node.name, node.op, port, name, self.list_sources(node), self.graph.function_name
         )
         return name
 
     def controls_for(self, node: Node) -> list[str]:
-        controls = self.anchors.of(node)
-        self.need((), controls)
+        if controls := self.anchors.of(node):
+            self.need_controls(controls)
         return controls
 
     def release_waiters(self, node: Node) -> None:
@@ -186,14 +198,16 @@ class _Folding:
 
     def affordable(self, node: Node, known: dict[int, Known], replaces_node: bool) -> dict[int, Array] | None:
         """The values, if storing them stays within the growth allowed. If not, the reason is recorded."""
-        values = {port: value for port, each in known.items() if (value := each.value) is not None}
-        if len(values) < len(known):
-            self.rw.skip(node, "an input tensor cannot be decoded, or is a short list for a long one")
-            return None
+        values, size = {}, 0
+        for port, each in known.items():
+            if (value := each.value) is None:
+                self.rw.skip(node, "an input tensor cannot be decoded, or is a short list for a long one")
+                return None
+            values[port] = value
+            size += _stored_size(value) + len(node.name) + _CONST_OVERHEAD
         is_copy = node.op in COPIES
         max_growth = self.rw.options.limits.max_growth
         allowed = min(max_growth, MAX_COPY_BYTES) if is_copy else max_growth
-        size = sum(_stored_size(value) + len(node.name) + _CONST_OVERHEAD for value in values.values())
         if size <= allowed or (replaces_node and self.frees(node, size - allowed)):
             return values
         too_large = "its result would grow the file by more than --max-growth"
@@ -211,27 +225,22 @@ class _Folding:
                 break
             for name in dict.fromkeys(ref.node for ref in node.inputs):
                 released[name] += 1
-                if released[name] == self.graph.consumer_count(name) and self.is_constant_source(name):
+                if released[name] == self.graph.consumer_count(name) and name in self.sources:
                     freed.append(self.graph[name])
         return wanted <= 0
 
-    def is_constant_source(self, name: str) -> bool:
-        """Whether the node goes once its readers are folded."""
-        if name in self.foldable:
-            return name not in self.rw.interface.roots and all(map(is_constant, self.found.outputs[name]))
-        return self.nodes[name].op == "Const" and self.rw.is_removable(name)
-
-    def sources(self, start: Node) -> tuple[str, ...]:
+    def list_sources(self, start: Node) -> tuple[str, ...]:
         """The constant nodes behind `start` that no other fold has listed."""
+        unlisted, folds = self.unlisted, self.rw.record.folds
         found, pending = [], [start]
         while pending:
-            for name, _ in pending.pop().inputs:
-                if name not in self.listed and self.is_constant_source(name):
-                    self.listed.add(name)
+            for ref in pending.pop().inputs:
+                if (name := ref.node) in unlisted:
+                    unlisted.remove(name)
                     found.append(name)
                     pending.append(self.nodes[name])
-                    if earlier := self.rw.record.folds.get(name):
-                        found += earlier.replaced
+                    if name in folds:
+                        found += folds[name].replaced
         return tuple(sorted(found))
 
 

@@ -116,7 +116,7 @@ class _Screening:
         for node in self.graph.execution_order():
             if node.name in rw.protected.malformed:
                 continue
-            inputs = list(map(view.known, node.inputs))
+            inputs = view.inputs_of(node)
             verdict = view.judge(node, inputs)
             if node.name in affected or not affected.isdisjoint(node.producers) or callee(node, self.graph):
                 affected.add(node.name)
@@ -130,6 +130,8 @@ class _Screening:
         if verdict.conflict:
             return not self.original.was_refused(self.graph.function_name, node.name)
         view = self.view
+        if not (verdict.is_doubtful or view.opaque or view.awkward_slices):
+            return False
         # A custom op would lose the shapes that its own runtime needs, so it is screened only in a branch.
         is_in_branch = view.is_in_branch(node)
         is_suspect = (

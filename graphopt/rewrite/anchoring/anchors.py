@@ -59,8 +59,9 @@ class Anchors:
         found: set[str] = set()
         fed = {tensor.node for tensor in self._rw.interface.fed}
         for node in order:
-            is_plain = not node.control_inputs and found.issuperset(node.producers) and node.name not in fed
-            if is_plain and (node.op == "Const" or node.name in self._vanishing):
+            if node.control_inputs or not (node.op == "Const" or node.name in self._vanishing):
+                continue
+            if found.issuperset(node.producers) and node.name not in fed:
                 found.add(node.name)
         return found
 
@@ -157,4 +158,5 @@ class Anchors:
 
     def on_inputs(self, name: str, needed: set[str]) -> list[str]:
         """Further anchors for a node, on the inputs of the graph that only its dropped edges led to."""
-        return anchors_on_inputs(self._rw, self.dropped.get(name, ()), needed, self._vanishing)
+        dropped = self.dropped.get(name)
+        return anchors_on_inputs(self._rw, dropped, needed, self._vanishing) if dropped else []
