@@ -11,7 +11,11 @@ from graphopt.cli.findings import run_checks, shared_options
 
 
 @click.command("check-deadness", short_help="Find outputs without a value, dead code and malformed loops.")
-@click.option("--all-nodes", is_flag=True, help="Also list when each node runs, and mismatching inputs.")
+@click.option(
+    "--all-nodes",
+    is_flag=True,
+    help="Also list when each node runs, and whether its inputs can be part live, part dead.",
+)
 @shared_options
 def command(all_nodes: bool, **arguments: Any) -> None:
     """Find outputs that may have no value, dead code and malformed control flow.

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     help="Join layers and name scopes until the graph fits in this many boxes.",
 )  # fmt: skip
 @click.option("--function", metavar="NAME", help="Draw the body of this library function.")
-@click.option("--as-stored", is_flag=True, help="Draw all nodes, the saver's too, and leave calls closed.")
+@click.option("--as-stored", is_flag=True, help="Draw all nodes, the saver's too, and each call as one box.")
 @options.signature_option
 @options.shown_outputs_option
 @options.input_shape_option
@@ -59,7 +59,7 @@ def command(
     input_shapes: dict[str, tuple[int | None, ...]],
     tags: tuple[str, ...] | None,
 ) -> None:
-    """Draw a model's layers, coloured by liveness or by change."""
+    """Draw a model's layers, or what changed between two models."""
     from graphopt.files.atomic import write_file
     from graphopt.report.choosing import Choice
     from graphopt.report.drawing.graphviz import lay_out, picture_format

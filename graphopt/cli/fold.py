@@ -13,10 +13,10 @@ from graphopt.cli.rewrite import rewrite_options, run_rewrite
 @rewrite_options
 @options.freeze_option
 def command(**arguments: Any) -> None:
-    """Fold constants, remove dead branches, prune to the outputs and normalise colocation.
+    """Compute constants ahead of time, and remove dead branches and nodes that no output needs.
 
     IN is recognised by content. OUT's name chooses its form: .pb or .pbtxt for a GraphDef, .meta for a
-    MetaGraph, a folder for a SavedModel. Arithmetic on live values is never touched.
+    MetaGraph, a folder for a SavedModel. Arithmetic that depends on an input is never rearranged.
     """
     from graphopt.pipeline import fold
 

@@ -17,7 +17,7 @@ def _list_option(name: str, metavar: str, text: str) -> Callable[[Callable[..., 
 
 
 @click.command("lint", short_help="Find what stops a model from loading, running or deploying.")
-@_list_option("--select", "RULE,...", "Run only these rules: codes, their starts (W), names or ALL.")
+@_list_option("--select", "RULE,...", "Run only these rules: codes (W004), prefixes (W), names or ALL.")
 @_list_option("--extend-select", "RULE,...", "Run these rules as well, such as the opt-in ones (O).")
 @_list_option("--ignore", "RULE,...", "Do not run these rules.")
 @_list_option("--allow-ops", "OP,...", "Custom ops that you ship, by name or pattern.")
@@ -27,7 +27,7 @@ def _list_option(name: str, metavar: str, text: str) -> Callable[[Callable[..., 
 )  # fmt: skip
 @click.option(
     "--only-graphs", is_flag=True,
-    help="Pass over named files that are excluded or are no graphs, as in a folder. For hooks.",
+    help="Skip files that are excluded or are not graphs, even if you name them. For hooks.",
 )  # fmt: skip
 @options.target_option("Also report what this runtime will not take.")
 @options.input_shape_option

@@ -71,6 +71,9 @@ def _complain(message: str) -> None:
 def cli() -> None:
     """Optimise and check TensorFlow graph files, without TensorFlow.
 
+    Start with `graphopt inspect MODEL`. For one deployable file, run
+    `graphopt optimize MODEL model.pb --freeze --verify`.
+
     Exit 0: done or clean. 1: findings, or a difference. 2: could not run.
     """
 

@@ -72,11 +72,11 @@ def parse_size(_ctx: click.Context, _param: click.Parameter, text: str) -> int:
 
 outputs_option = click.option(
     "--outputs", multiple=True, callback=split_commas, metavar="A,B:1",
-    help="The tensors, nodes or keys that matter. Default: signature outputs, else nodes without consumers.",
+    help="The tensors, nodes or signature keys you want. Default: signature outputs, else unread nodes.",
 )  # fmt: skip
 shown_outputs_option = click.option(
     "--outputs", multiple=True, callback=split_commas, metavar="A,B:1",
-    help="Take only what these tensors, nodes or keys need. Default: a signature's, else the likely ones.",
+    help="Show only what these outputs need. Default: a signature's outputs, else the likely ones.",
 )  # fmt: skip
 signature_option = click.option(
     "--signature",
@@ -86,15 +86,15 @@ signature_option = click.option(
 )
 inputs_option = click.option(
     "--inputs", multiple=True, callback=split_commas, metavar="X,Y:1",
-    help="The tensors that you feed, of any op or port.",
+    help="The tensors that you feed. They need not be placeholders.",
 )  # fmt: skip
 set_option = click.option(
     "--set", "pins", multiple=True, callback=lambda _c, _p, values: _assignments(values, _parse_value),
-    metavar="NAME=VALUE", help="Pin an input to a JSON value or @file.npy.",
+    metavar="NAME=VALUE", help="Pin an input to a fixed value: JSON, or @file.npy.",
 )  # fmt: skip
 input_shape_option = click.option(
     "--input-shape", "input_shapes", multiple=True, metavar="NAME=1,224,224,3",
-    callback=lambda _c, _p, values: _assignments(values, _parse_shape), help="Fix an input's shape.",
+    callback=lambda _c, _p, values: _assignments(values, _parse_shape), help="Set an input's shape.",
 )  # fmt: skip
 rename_option = click.option(
     "--rename", multiple=True, callback=lambda _c, _p, values: _assignments(values, str),
@@ -114,7 +114,7 @@ report_option = click.option(
     callback=lambda _c, _p, path: None if path == Path("-") else path,
     help="Write the report to this file instead of stdout.",
 )  # fmt: skip
-verbose_option = click.option("-v", "--verbose", is_flag=True, help="List every node.")
+verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show every row of the report.")
 
 
 def format_option(*forms: str) -> Callable[[Command], Command]:

@@ -85,11 +85,11 @@ def rewrite_options(command: Command) -> Command:
             "--batch-size",
             callback=_batch_size,
             metavar="N|dynamic",
-            help="Change the first axis of the inputs, and all that has it baked in.",
+            help="Change the first axis of the inputs, and every shape that depends on it.",
         ),
         options.tags_option,
         options.checkpoint_option,
-        _flag("--use-averages", "Freeze each variable's moving average."),
+        _flag("--use-averages", "Freeze each variable's moving average in place of its last value."),
         click.option(
             "--keep",
             multiple=True,
@@ -103,7 +103,7 @@ def rewrite_options(command: Command) -> Command:
             multiple=True,
             callback=options.split_commas,
             metavar="OP",
-            help="Leave nodes of this op type.",
+            help="Leave nodes of this op type as they are.",
         ),
         click.option(
             "--names",
@@ -120,12 +120,12 @@ def rewrite_options(command: Command) -> Command:
         _size(
             "--max-constant-bytes",
             Options.limits.max_constant_bytes,
-            "Compute no result above this and above its inputs' size.",
+            "Do not fold a node whose result is larger than both this and its inputs.",
         ),
         click.option(
             "--weights", type=click.Choice(list(WEIGHT_TOLERANCES)), help="Store large weights in this form."
         ),
-        _flag("--fold-quantized", "Expand quantised weights too."),
+        _flag("--fold-quantized", "Also fold quantised weights, which expands them to floats."),
         _flag("--clear-devices", "Remove device requests."),
         _flag(
             "--strip-default-attrs", "Remove attrs at their defaults, which an older runtime may not know."
