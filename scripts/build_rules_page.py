@@ -11,12 +11,15 @@ _INTRODUCTION = """\
 
 <!-- `make rules-page` writes this page from the Rule constants in the source. -->
 
-`graphopt lint` runs every rule but the opt-in ones. `graphopt check-deadness` runs the D rules and E001
-to E011. `graphopt explain CODE` prints one. [ci.md](ci.md) shows how to select and ignore them.
+Look up a finding here by its code, or print its entry with `graphopt explain E003`. `graphopt lint` runs
+every rule but the opt-in ones. `graphopt check-deadness` runs the D rules and E001 to E011. [CI](ci.md)
+shows how to select and ignore them.
 
-An error is what stops a graph from loading or running. It is reported as a warning where TensorFlow
-would never meet it: in a function that nothing calls or, if it strikes only when the node runs, in a
-node that the outputs do not need."""
+An error stops a graph from loading or running. It is lowered to a warning in two cases, because TensorFlow
+would never meet it:
+
+- It is in a function that nothing calls.
+- It would fail only when the node runs, and the outputs do not need that node."""
 
 
 def render_rules_page() -> str:

@@ -27,8 +27,8 @@ NO_KERNEL = Rule(
     "error",
     "TensorFlow has no CPU kernel for an op with these dtypes.",
     "An op's signature allows more dtypes than it has kernels for: RealDiv takes int32, for one, and "
-    "cannot run on it. TensorFlow places every node of the graph before it runs any, so the node need not "
-    "be used to do harm. Ignore this rule if the model runs only on a device that has the kernel. What XLA "
+    "cannot run on it. TensorFlow places every node of the graph before it runs any, so even an unused "
+    "node makes it fail. Ignore this rule if the model runs only on a device that has the kernel. What XLA "
     "compiles is not reported, since it brings its own kernels.",
 )
 NEEDS_ACCELERATOR = Rule(

@@ -23,6 +23,6 @@ WRONG_RESULT = Rule(
     "T003",
     "wrong-result",
     "error",
-    "The target loads the node, but computes something else than TensorFlow does.",
+    "The target loads the node, but its result differs from TensorFlow's.",
     f"Nothing fails, so only a comparison of the results would show it. {_HOW}",
 )

@@ -70,8 +70,9 @@ OUTPUT_UNDECIDED = Rule(
     "output-undecided",
     "warning",
     "The analysis cannot tell whether a named output always has a value.",
-    "Its predicate outgrew the limits, or it depends on a loop whose variables do not all go round "
-    "together, or on a race. Nothing is known to be wrong.",
+    "Nothing is known to be wrong. Either the formula for when it is live grew past the limits, or it "
+    "depends on a loop in which some variables may stop before others, or on which input reaches a Merge "
+    "first.",
 )
 _RELATED_SHOWN = 20
 _ASSERTION_SCOPES = ("/AssertGuard/", "assert_broadcastable/")

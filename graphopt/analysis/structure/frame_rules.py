@@ -52,7 +52,7 @@ IRREGULAR_LOOP = Rule(
     "D016",
     "irregular-loop",
     "warning",
-    "A NextIteration is used otherwise than as the back edge of a loop variable.",
+    "A NextIteration is used for something other than the back edge of a loop variable.",
     "In the loops that TensorFlow builds, a NextIteration is inside a frame and is read only by Merges. "
     "The executor runs other arrangements, but XLA does not, and graphopt does not analyse them: what "
     "depends on the loop is `undecided`.",
