@@ -7,8 +7,8 @@ import networkx as nx
 from tests.support.paths import ROOT
 
 LAYERS = [
-    "errors", "schema", "ir", "ops", "analysis", "files", "diffing", "rewrite", "passes", "targets",
-    "pipeline", "runtime", "verification", "linting", "report", "cli",
+    "errors", "progress", "schema", "ir", "ops", "analysis", "files", "diffing", "rewrite", "passes",
+    "targets", "pipeline", "runtime", "verification", "linting", "report", "cli",
 ]  # fmt: skip
 PACKAGE = ROOT / "graphopt"
 

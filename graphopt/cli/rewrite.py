@@ -161,7 +161,7 @@ def run_rewrite(
     """Read, rewrite, write and report."""
     from graphopt.files.forms import Origin
     from graphopt.files.overwriting import check_unused
-    from graphopt.files.reading import load
+    from graphopt.files.reading import open_graph
     from graphopt.files.writing import destination, encoded_size, plan_write, save
     from graphopt.report.rewrite import render_rewrite
     from graphopt.schema import pb
@@ -179,7 +179,7 @@ def run_rewrite(
     verification = None
     with progress() as step, options.about(source):
         step(f"reading {source}")
-        graph = load(source, tags=tags)
+        graph = open_graph(source, tags=tags)
         assert isinstance(graph.origin, Origin)
         bytes_before = graph.origin.path.stat().st_size if graph.origin.path.is_file() else 0
         file, out_form = destination(graph, out)

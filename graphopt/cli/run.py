@@ -37,7 +37,7 @@ def command(
     Without --feeds, the inputs are seeded random numbers, and flags are false.
     Exit 2 if the graph fails, or has ops that graphopt cannot run.
     """
-    from graphopt.files.reading import load
+    from graphopt.files.reading import open_graph
     from graphopt.report.escape import printable
     from graphopt.report.running import render_run
     from graphopt.runtime.npz import write_tensors
@@ -46,7 +46,7 @@ def command(
     settings = take_settings(arguments)
     with progress() as step, options.about(source):
         step(f"reading {source}")
-        graph = load(source, tags=tags)
+        graph = open_graph(source, tags=tags)
         check_destination(save, "--save", graph)
         step("running")
         drawn, outputs, notes = run_once(graph, **arguments, **settings)

@@ -48,7 +48,7 @@ def command(
     Inputs are seeded random numbers unless you give your own, and boolean inputs are tried both
     ways. Exit 0: the same. 1: different. 2: could not verify.
     """
-    from graphopt.files.reading import load
+    from graphopt.files.reading import open_graph
     from graphopt.verification.verify import verify
 
     feeds_path = arguments["feeds"]
@@ -58,7 +58,7 @@ def command(
         for path in (a, b):
             step(f"reading {path}")
             with options.about(path):
-                graphs.append(load(path, tags=tags))
+                graphs.append(open_graph(path, tags=tags))
         check_destination(report_path, "--report", *graphs, feeds_path)
         step("running both graphs")
         with options.about(a):

@@ -24,7 +24,10 @@ _REMEDIES = {
 
 
 def write_file(
-    path: str | os.PathLike[str], content: bytes | Iterable[bytes], *, shown_as: Path | None = None
+    path: str | os.PathLike[str],
+    content: bytes | Iterable[bytes | memoryview],
+    *,
+    shown_as: Path | None = None,
 ) -> int:
     """Create or replace a file and return its size. Its mode stays, and a symbolic link is followed."""
     chunks = [content] if isinstance(content, bytes) else content
@@ -154,7 +157,7 @@ def _hidden_sibling(target: Path) -> Path:
     return target.parent / f"{_STAGING_PREFIX}{os.urandom(6).hex()}.tmp"
 
 
-def _write_staged(staged: Path, chunks: Iterable[bytes], like: Path) -> int:
+def _write_staged(staged: Path, chunks: Iterable[bytes | memoryview], like: Path) -> int:
     unnamed = _open_unnamed(staged.parent)
     with open(staged if unnamed is None else unnamed, "xb") as file:
         handle = staged if unnamed is None else unnamed

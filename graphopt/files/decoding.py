@@ -2,16 +2,20 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from graphopt.files import foreign, wire
+from graphopt.files import binary_parsing, foreign
 from graphopt.files.errors import NotAGraphError, ReadError
 from graphopt.files.forms import Form, Root
+from graphopt.files.stamps import changed, stamp_of
+from graphopt.ir import wire
+from graphopt.ir.stored import Payload
 from graphopt.schema import pb
 
 _HEAD_BYTES = 4096
@@ -29,22 +33,39 @@ _ROUTES_TO_OPS = (
 )
 
 
-def decode(path: Path) -> tuple[Root, Form]:
-    """The message in a file and its form."""
+class Decoded(NamedTuple):
+    root: Root
+    form: Form
+    payloads: Mapping[int, Payload] = {}
+    """The content that the graph's large constants lack, by their position."""
+
+
+def decode(path: Path, *, leaves_weights: bool = False) -> Decoded:
+    """What is in a file. With `leaves_weights`, large constants stay there until they are needed."""
     try:
-        with path.open("rb") as file:
-            return _decode(path, file if file.seekable() else io.BytesIO(file.read(wire.MAX_BYTES + 1)))
+        # The text parser closes the file that it is given, and we need it afterwards.
+        with path.open("rb") as held, open(held.fileno(), "rb", closefd=False) as opened:
+            stamp = stamp_of(held.fileno())
+            file = opened if opened.seekable() else io.BytesIO(opened.read(wire.MAX_BYTES + 1))
+            payload_at: Callable[[int, int], Payload] = partial(binary_parsing.read_into_memory, file)
+            if leaves_weights and stamp:
+                payload_at = partial(binary_parsing.InFile, path.absolute(), stamp)
+            try:
+                return _decode(path, file, payload_at)
+            finally:  # a change is also the real cause of any damage that was found
+                if stamp_of(held.fileno()) != stamp:
+                    raise changed(path)
     except OSError as error:
         raise ReadError(path, f"cannot be read: {error.strerror}") from error
 
 
-def _decode(path: Path, file: BinaryIO) -> tuple[Root, Form]:
+def _decode(path: Path, file: BinaryIO, payload_at: Callable[[int, int], Payload]) -> Decoded:
     size = file.seek(0, io.SEEK_END)
     for form, route in _ROUTES_TO_OPS:
         has_name = any(_strings_at(file, (*route[:-1], 1), size))
         if has_name and any(map(_OP_NAME.fullmatch, _strings_at(file, route, size))):
             _check_size(path, size)
-            return _parse_binary(path, file, size, form), form
+            return _parse_binary(path, file, size, form, payload_at)
     file.seek(0)
     head = file.read(_HEAD_BYTES)
     if error := foreign.identify(path, head):
@@ -54,8 +75,8 @@ def _decode(path: Path, file: BinaryIO) -> tuple[Root, Form]:
     if not _BINARY_BYTE.search(head):
         from graphopt.files.text_parsing import parse_text  # imported late, since binary files do not need it
 
-        return parse_text(path, file)
-    if size <= wire.BLOCK_BYTES and (found := _parse_unusual(file.read())):
+        return Decoded(*parse_text(path, file))
+    if size <= binary_parsing.MAX_PARSED_AT_ONCE and (found := _parse_unusual(file.read())):
         return found
     if re.match(rb"\r\n|\n.{1,5}\n.[\w.]|\x08\x01\x12", head, re.DOTALL) and _is_cut_short(file, size):
         raise ReadError(path, "starts like a graph but is truncated or damaged; fetch or export it again")
@@ -78,14 +99,15 @@ def _strings_at(file: BinaryIO, route: tuple[int, ...], size: int) -> Iterator[b
             if field.number == number and field.delimited
         ]
     for start, end in spans:
-        file.seek(start)
-        yield file.read(max(0, min(end - start, 256)))
+        yield wire.read(file, start, max(start, min(end, start + 256)))
 
 
-def _parse_binary(path: Path, file: BinaryIO, size: int, form: Form) -> Root:
+def _parse_binary(
+    path: Path, file: BinaryIO, size: int, form: Form, payload_at: Callable[[int, int], Payload]
+) -> Decoded:
     message = form.root()
     try:
-        wire.merge(message, file, 0, size)
+        return Decoded(message, form, binary_parsing.parse(message, file, size, payload_at))
     except (DecodeError, UnicodeDecodeError) as error:
         if _is_cut_short(file, size):
             cause = f"is a truncated {form}: it ends mid-field at byte {size:,}; fetch or export it again"
@@ -94,7 +116,6 @@ def _parse_binary(path: Path, file: BinaryIO, size: int, form: Form) -> Root:
         else:
             cause = f"is a damaged {form}; fetch or export it again, and never copy it as text"
         raise ReadError(path, cause) from error
-    return message
 
 
 def _is_cut_short(file: BinaryIO, size: int) -> bool:
@@ -117,7 +138,7 @@ def _nests_too_deeply(message: Root, file: BinaryIO, size: int) -> bool:
     return len(stack) > wire.MAX_DEPTH
 
 
-def _parse_unusual(data: bytes) -> tuple[Root, Form] | None:
+def _parse_unusual(data: bytes) -> Decoded | None:
     """A graph that shows no op name, such as one with only functions. Every byte must fit the schema."""
     for form in (Form.GRAPH, Form.META_GRAPH, Form.SAVED_MODEL):
         try:
@@ -127,7 +148,7 @@ def _parse_unusual(data: bytes) -> tuple[Root, Form] | None:
         size = message.ByteSize()
         message.DiscardUnknownFields()
         if message.ByteSize() == size and _is_plausible(message):
-            return message, form
+            return Decoded(message, form)
     return None
 
 

@@ -15,7 +15,7 @@ _FINGERPRINT_NOTE = f"{FINGERPRINT} identified the original, so it is left out. 
 
 
 def write_saved_model(
-    file: Path, content: Iterable[bytes], container: MetaGraph | None, plan: FolderPlan
+    file: Path, content: Iterable[bytes | memoryview], container: MetaGraph | None, plan: FolderPlan
 ) -> tuple[int, list[str]]:
     """Make the folder of `file` a SavedModel, as planned. Returns the size of `file`, and notes."""
     folder, source = file.parent, parts.source_folder(container)
@@ -30,7 +30,9 @@ def write_saved_model(
     return size, notes + last_notes
 
 
-def _write_whole_folder(file: Path, content: Iterable[bytes], plan: FolderPlan) -> tuple[int, list[str]]:
+def _write_whole_folder(
+    file: Path, content: Iterable[bytes | memoryview], plan: FolderPlan
+) -> tuple[int, list[str]]:
     with atomic.replacing_folder(file.parent) as staged:
         # The model files come last, so that what a kill leaves behind cannot pass for a model.
         text_model = Path(MODEL_FILES[1])
@@ -51,7 +53,7 @@ def _write_whole_folder(file: Path, content: Iterable[bytes], plan: FolderPlan) 
     return size, []
 
 
-def _write_model_file(file: Path, content: Iterable[bytes]) -> tuple[int, list[str]]:
+def _write_model_file(file: Path, content: Iterable[bytes | memoryview]) -> tuple[int, list[str]]:
     size, notes = atomic.write_file(file, content), []
     try:
         file.with_name(FINGERPRINT).unlink(missing_ok=True)

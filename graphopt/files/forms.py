@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphopt.files.errors import WriteError
+from graphopt.files.stamps import Stamps
 from graphopt.schema import pb
 
 Root = pb.GraphDef | pb.MetaGraphDef | pb.SavedModel
@@ -45,6 +46,8 @@ class Origin(NamedTuple):
 
     path: Path
     form: Form
+    stamps: Stamps | None = None
+    """How the model's files looked then, if they have to stay so for as long as the graph is in use."""
 
 
 def form_of(path: str | os.PathLike[str]) -> Form:

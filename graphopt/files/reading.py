@@ -9,11 +9,12 @@ from graphopt.errors import InvalidGraphError
 from graphopt.files import parts
 from graphopt.files.checkpoints import locating
 from graphopt.files.container import MetaGraph, Siblings
-from graphopt.files.decoding import decode
+from graphopt.files.decoding import Decoded, decode
 from graphopt.files.errors import NotAGraphError, ReadError
 from graphopt.files.forms import Origin, Root, model_file
+from graphopt.files.stamps import Stamps
 from graphopt.ir.definition import TooManyTensorsError
-from graphopt.ir.graph import Graph
+from graphopt.ir.graph import Graph, graph_with_payloads
 from graphopt.schema import pb
 
 
@@ -24,37 +25,54 @@ def load(path: str | os.PathLike[str], *, tags: str | Collection[str] | None = N
     `tags`, such as `["serve"]` or `"serve,gpu"`, picks among several MetaGraphs. Raises FileError
     if the file holds no readable graph, and InvalidGraphError if a Graph cannot hold all of it.
     """
-    graph = read_graph(path, tags=tags)
+    return _whole(_one_graph(path, tags, leaves_weights=False))
+
+
+def open_graph(path: str | os.PathLike[str], *, tags: str | Collection[str] | None = None) -> Graph:
+    """Like `load`, but large constants stay in the file, so the model must not change while it is in use."""
+    return _whole(read_graph(path, tags=tags))
+
+
+def read_graph(path: str | os.PathLike[str], *, tags: str | Collection[str] | None = None) -> Graph:
+    """Like `open_graph`, but faults such as a repeated name are left in `graph.defects`."""
+    return _one_graph(path, tags, leaves_weights=True)
+
+
+def read_graphs(path: str | os.PathLike[str]) -> list[Graph]:
+    """Like `read_graph`, for every MetaGraph of the file. Each one's tags are in `graph.container`."""
+    decoded, origin = _read(Path(path), leaves_weights=True)
+    count = len(decoded.root.meta_graphs) if isinstance(decoded.root, pb.SavedModel) else 1
+    return [_graph(decoded, position, origin) for position in range(count)]
+
+
+def _one_graph(
+    path: str | os.PathLike[str], tags: str | Collection[str] | None, leaves_weights: bool
+) -> Graph:
+    decoded, origin = _read(Path(path), leaves_weights)
+    return _graph(decoded, _choose(path, decoded.root, tags), origin)
+
+
+def _whole(graph: Graph) -> Graph:
     if graph.defects:
         raise InvalidGraphError(graph.defects)
     return graph
 
 
-def read_graph(path: str | os.PathLike[str], *, tags: str | Collection[str] | None = None) -> Graph:
-    """Like `load`, but faults such as a repeated name are left in `graph.defects`."""
-    root, origin = _read(Path(path))
-    return _graph(root, _choose(path, root, tags), origin)
-
-
-def read_graphs(path: str | os.PathLike[str]) -> list[Graph]:
-    """Like `read_graph`, for every MetaGraph of the file. Each one's tags are in `graph.container`."""
-    root, origin = _read(Path(path))
-    count = len(root.meta_graphs) if isinstance(root, pb.SavedModel) else 1
-    return [_graph(root, position, origin) for position in range(count)]
-
-
-def _read(path: Path) -> tuple[Root, Origin]:
+def _read(path: Path, leaves_weights: bool) -> tuple[Decoded, Origin]:
     try:
-        file = _file_in(path) if os.path.isdir(path) else path
-        root, form = decode(file)
+        return _read_file(_file_in(path) if os.path.isdir(path) else path, leaves_weights)
     except ReadError:
         if (meta_file := _graph_of_checkpoint(path)) is None:
             raise
-        file = meta_file
-        root, form = decode(file)
-    if isinstance(root, pb.SavedModel) and not root.meta_graphs:
+        return _read_file(meta_file, leaves_weights)
+
+
+def _read_file(file: Path, leaves_weights: bool) -> tuple[Decoded, Origin]:
+    stamps = Stamps({file.absolute(), *parts.occupied(file)}) if leaves_weights else None
+    decoded = decode(file, leaves_weights=leaves_weights)
+    if isinstance(decoded.root, pb.SavedModel) and not decoded.root.meta_graphs:
         raise ReadError(file, "is a SavedModel without a MetaGraph; export it again")
-    return root, Origin(file.absolute(), form)
+    return decoded, Origin(file.absolute(), decoded.form, stamps)
 
 
 def _graph_of_checkpoint(path: Path) -> Path | None:
@@ -100,9 +118,10 @@ def _choose(path: str | os.PathLike[str], root: Root, tags: str | Collection[str
     raise ReadError(path, f"{problem}; choose with {choices}")
 
 
-def _graph(root: Root, position: int, origin: Origin) -> Graph:
+def _graph(decoded: Decoded, position: int, origin: Origin) -> Graph:
+    root = decoded.root
     if isinstance(root, pb.GraphDef):
-        graph = _from_proto(root, origin)
+        graph = _from_proto(root, decoded, origin)
     else:
         if isinstance(root, pb.MetaGraphDef):
             meta_graph, siblings = root, None
@@ -110,15 +129,15 @@ def _graph(root: Root, position: int, origin: Origin) -> Graph:
             meta_graph, siblings = root.meta_graphs[position], Siblings(root, position)
             if len(root.meta_graphs) > 1:  # it stays whole, for when another one is saved
                 meta_graph = copy.deepcopy(meta_graph)
-        graph = _from_proto(meta_graph.graph_def, origin)
+        graph = _from_proto(meta_graph.graph_def, decoded, origin)
         meta_graph.ClearField("graph_def")
         graph.container = MetaGraph(meta_graph, origin.path, siblings).arrived_with(graph)
     graph.origin = origin
     return graph
 
 
-def _from_proto(proto: pb.GraphDef, origin: Origin) -> Graph:
+def _from_proto(proto: pb.GraphDef, decoded: Decoded, origin: Origin) -> Graph:
     try:
-        return Graph.from_proto(proto)
+        return graph_with_payloads(proto, decoded.payloads)
     except TooManyTensorsError as error:
         raise ReadError(origin.path, str(error)) from None

@@ -8,9 +8,9 @@ from typing import BinaryIO
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, EncodeError
 
-from graphopt.files import wire
 from graphopt.files.errors import NotAGraphError, ReadError
 from graphopt.files.forms import Form, Root
+from graphopt.ir import wire
 from graphopt.ir.serializing import serialize
 from graphopt.schema import pb
 

@@ -3,19 +3,22 @@
 import copy
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from graphopt.analysis.keys import with_signatures
 from graphopt.errors import InvalidGraphError
-from graphopt.files import atomic, folders, overwriting, parts, serving, wire
+from graphopt.files import atomic, folders, overwriting, parts, serving
 from graphopt.files.container import MetaGraph
 from graphopt.files.contexts import repair_contexts
 from graphopt.files.encoding import encode
 from graphopt.files.errors import WriteError
 from graphopt.files.forms import MODEL_FILES, Form, Origin, form_of, model_file
+from graphopt.files.stamps import Stamps
+from graphopt.ir import wire
 from graphopt.ir.graph import Graph
+from graphopt.ir.stored import Piece, blocks_of
 from graphopt.ops.traits import REGISTERED_VARIABLES
 from graphopt.schema import pb
 
@@ -48,7 +51,7 @@ def save(
     file, form = destination(graph, path)
     plan = plan_write(graph, path)
     notes: list[str] = []
-    content = _content(graph, file, form, inputs, outputs, notes)
+    content = _while_unchanged(_stamps(graph, plan), _content(graph, file, form, inputs, outputs, notes))
     if plan is None:
         size = atomic.write_file(file, content)
         return Saved(size, tuple(notes))
@@ -96,9 +99,22 @@ def _container(graph: Graph) -> MetaGraph | None:
     return graph.container if isinstance(graph.container, MetaGraph) else None
 
 
+def _stamps(graph: Graph, plan: overwriting.FolderPlan | None) -> Stamps:
+    """The files that the result is made from."""
+    if isinstance(graph.origin, Origin) and graph.origin.stamps:
+        return graph.origin.stamps
+    return Stamps(each for each in (plan.copies.values() if plan else ()) if isinstance(each, Path))
+
+
+def _while_unchanged(stamps: Stamps, content: Iterable[Piece]) -> Iterator[bytes | memoryview]:
+    """The model file is the last to be written, so an error at its end still leaves OUT as it was."""
+    yield from blocks_of(content)
+    stamps.check()
+
+
 def _content(
     graph: Graph, file: Path, form: Form, inputs: Sequence[str], outputs: Sequence[str], notes: list[str]
-) -> Iterator[bytes]:
+) -> Iterator[Piece]:
     """The file's bytes. `notes` is complete once they have all been taken."""
     if graph.defects:
         raise InvalidGraphError(graph.defects)
@@ -120,12 +136,12 @@ def _content(
             notes.append(serving.add_signature(meta_graph, graph, inputs, outputs))
         graph = serving.add_main_op(meta_graph, graph)
     size, losses = 0, Counter[str]()
-    for chunk in encode(form, graph, meta_graph, siblings, losses):
-        size += len(chunk)
+    for piece in encode(form, graph, meta_graph, siblings, losses):
+        size += len(piece)
         if size > wire.MAX_BYTES:
             remedy = "write a binary form" if form.is_text else "keep large weights in variables"
             raise WriteError(file, f"would be larger than 2 GiB, protobuf's limit; {remedy}")
-        yield chunk
+        yield piece
     for loss, count in sorted(losses.items()):
         notes.append(f"Text cannot hold {loss}, so it is left out ({count}x). A binary file keeps it.")
 

@@ -10,7 +10,7 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
 from graphopt.ir.implied_attrs import implied_attrs
 from graphopt.ir.node import COLOCATION_ATTR, COLOCATION_PREFIX, Node, TensorRef, make_node, store_attr
-from graphopt.ir.tensors import encode_tensor, is_uniform
+from graphopt.ir.tensors import encode_large_tensor, encode_tensor, is_uniform
 from graphopt.schema import pb
 from graphopt.schema.signatures import op_signature
 
@@ -114,10 +114,15 @@ def make_const(
     """A Const with the device and colocation of `placed_like`. Quantised types need `dtype`."""
     dtype = dtypes.from_numpy(value.dtype) if dtype is None else dtypes.base(dtype)
     proto = pb.NodeDef.FromString(_blank_const(dtype, "" if placed_like is None else placed_like.device))
-    encode_tensor(value, dtype, proto.attr["value"].tensor, splat=may_splat and is_stored_as_splat(value))
+    tensor, payload = proto.attr["value"].tensor, None
+    if may_splat and is_stored_as_splat(value):
+        encode_tensor(value, dtype, tensor, splat=True)
+    else:
+        payload = encode_large_tensor(value, dtype, tensor)
     if placed_like is not None and (entries := placed_like.colocation):
         store_attr(proto, name, None, COLOCATION_ATTR, entries)
-    return make_node(name, Definition("Const", proto, op_signature("Const")), (), tuple(control_inputs))
+    definition = Definition("Const", proto, op_signature("Const"), payload)
+    return make_node(name, definition, (), tuple(control_inputs))
 
 
 @lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import dtypes
+from graphopt.ir.stored import Payload
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature, attr_defaults
 
@@ -24,12 +25,15 @@ class TooManyTensorsError(GraphoptError):
 class Definition:
     """Never changed once made."""
 
-    __slots__ = ("attrs", "memo", "op", "output_dtypes", "proto", "signature")
+    __slots__ = ("attrs", "memo", "op", "output_dtypes", "payload", "proto", "signature")
 
-    def __init__(self, op: str, proto: pb.NodeDef, signature: Signature | None) -> None:
-        """Takes over `proto`, in which name, op and inputs must be clear."""
+    def __init__(
+        self, op: str, proto: pb.NodeDef, signature: Signature | None, payload: Payload | None = None
+    ) -> None:
+        """Takes over `proto`, in which name, op and inputs must be clear. Only a Const has a `payload`."""
         self.op = op if signature is None else signature.name  # one string per op type
         self.proto, self.signature, self.attrs = proto, signature, proto.attr
+        self.payload = payload
         self.output_dtypes = None if signature is None else self.argument_dtypes(signature.outputs)
         self.memo: dict[object, Any] = {}
 
@@ -69,14 +73,14 @@ class Definitions:
         self._seen: dict[tuple[str, bytes], tuple[Definition, int]] = {}
         self._in_long_lists = 0
 
-    def take(self, proto: pb.NodeDef) -> Definition:
+    def take(self, proto: pb.NodeDef, payload: Payload | None = None) -> Definition:
         """The definition of `proto`, which loses its name, op and inputs."""
         op = proto.op
         proto.ClearField("name")
         proto.ClearField("op")
         proto.ClearField("input")
         if op == "Const":  # comparing would copy the weights
-            return Definition(op, proto, self._signature(op))
+            return Definition(op, proto, self._signature(op), payload)
         key = op, proto.SerializeToString(deterministic=True)
         if (seen := self._seen.get(key)) is None:
             definition = Definition(op, proto, self._signature(op))

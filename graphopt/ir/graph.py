@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -20,7 +20,9 @@ from graphopt.ir.graph_def import encode_graph_def, read_graph_def
 from graphopt.ir.library import FunctionLibrary
 from graphopt.ir.node import Node, TensorRef, make_node
 from graphopt.ir.renaming import renaming
+from graphopt.ir.stored import Payload, Piece, blocks_of, joined
 from graphopt.ir.view import GraphView
+from graphopt.progress import counted
 from graphopt.schema import pb
 
 LEGAL_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*(>[A-Za-z0-9.][A-Za-z0-9_./-]*)*")
@@ -55,17 +57,15 @@ class Graph(GraphView):
         """Take over `graph_def`, which the caller must not use again. One of TensorFlow's class is copied."""
         is_ours: bool = isinstance(graph_def, pb.GraphDef)
         graph_def = graph_def if is_ours else pb.GraphDef.FromString(graph_def.SerializeToString())
-        graph = Graph()
-        graph._nodes, graph.defects = read_graph_def(graph_def, graph._library)
-        return graph
+        return graph_with_payloads(graph_def, {})
 
     def encode(self) -> Iterator[bytes]:
         """The binary GraphDef in pieces, so that it is never in memory twice."""
-        return encode_graph_def(self.execution_order(), self._library)
+        return map(bytes, blocks_of(pieces_of(self)))
 
     def to_proto(self) -> pb.GraphDef:
         """A copy of the graph as a GraphDef, nodes in execution order."""
-        return pb.GraphDef.FromString(b"".join(self.encode()))
+        return pb.GraphDef.FromString(joined(pieces_of(self)))
 
     def copy(self) -> Graph:
         """An independent graph with an empty change log. Weights are shared, not copied."""
@@ -270,6 +270,18 @@ def with_nodes(graph: Graph, nodes: Iterable[Node]) -> Graph:
     view.function_name, view._library = graph.function_name, graph._library
     view._nodes = {node.name: node for node in nodes}
     return view
+
+
+def graph_with_payloads(graph_def: pb.GraphDef, payloads: Mapping[int, Payload]) -> Graph:
+    """Take over a `graph_def` whose large constants lack their content. `payloads` has it, by position."""
+    graph = Graph()
+    graph._nodes, graph.defects = read_graph_def(graph_def, graph._library, payloads)
+    return graph
+
+
+def pieces_of(graph: Graph) -> Iterator[Piece]:
+    """The binary GraphDef, with its weights not yet read."""
+    return encode_graph_def(counted(graph.execution_order()), graph._library)
 
 
 def snapshots(graph: Graph, functions: Iterable[str] | None = None) -> list[Graph]:

@@ -1,7 +1,8 @@
 """Reading the parts of a Graph from a GraphDef, and writing them as one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from graphopt import progress
 from graphopt.errors import Diagnostic, InvalidArgumentError
 from graphopt.ir.definition import Definitions
 from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
@@ -9,6 +10,8 @@ from graphopt.ir.function import Function
 from graphopt.ir.library import FunctionLibrary
 from graphopt.ir.node import Node, TensorRef, encode_node, make_node
 from graphopt.ir.serializing import serialize
+from graphopt.ir.stored import Payload, Piece
+from graphopt.ir.wire import varint
 from graphopt.schema import pb
 
 _NODE_TAG = b"\x0a"  # field 1, length-delimited
@@ -18,9 +21,12 @@ _RESPELL = "Write it as 'node', 'node:1' or '^node'."
 
 
 def read_graph_def(
-    graph_def: pb.GraphDef, library: FunctionLibrary
+    graph_def: pb.GraphDef, library: FunctionLibrary, payloads: Mapping[int, Payload]
 ) -> tuple[dict[str, Node], tuple[Diagnostic, ...]]:
-    """The nodes and the defects of `graph_def`, which is left empty. All else goes into `library`."""
+    """The nodes and the defects of `graph_def`, which is left empty. All else goes into `library`.
+
+    `payloads` has the content of the large constants, by their position.
+    """
     defects: list[Diagnostic] = []
     protos: dict[str, pb.FunctionDef] = {}
     for proto in graph_def.library.function:
@@ -30,7 +36,7 @@ def read_graph_def(
         elif protos[name] != proto:
             message = "has two different definitions"
             defects.append(DUPLICATE_NAME.at(None, message, function=name, remedy=_RENAME))
-    nodes = _read_nodes(graph_def.node, library.definitions, defects)
+    nodes = _read_nodes(graph_def.node, payloads, library.definitions, defects)
     # What remains, unknown fields included, is written back as it is. The nodes live on in the Graph.
     graph_def.ClearField("node")
     if graph_def.HasField("library"):
@@ -40,10 +46,14 @@ def read_graph_def(
 
 
 def _read_nodes(
-    protos: Iterable[pb.NodeDef], definitions: Definitions, defects: list[Diagnostic]
+    protos: Sequence[pb.NodeDef],
+    payloads: Mapping[int, Payload],
+    definitions: Definitions,
+    defects: list[Diagnostic],
 ) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
-    for proto in protos:
+    progress.measure(len(protos), "nodes", nodes.__len__)
+    for position, proto in enumerate(protos):
         name = proto.name
         if name in nodes:
             defects.append(DUPLICATE_NAME.at(name, "is defined twice", remedy=_RENAME))
@@ -68,32 +78,23 @@ def _read_nodes(
                 message = f"has the data input '{text}' after a control input"
                 defects.append(MALFORMED_INPUT.at(name, message, remedy="List control inputs last."))
             inputs.append(ref)
-        nodes[name] = make_node(name, definitions.take(proto), tuple(inputs), tuple(controls))
+        nodes[name] = make_node(
+            name, definitions.take(proto, payloads.get(position)), tuple(inputs), tuple(controls)
+        )
     return nodes
 
 
-def encode_graph_def(nodes: Iterable[Node], library: FunctionLibrary) -> Iterator[bytes]:
+def encode_graph_def(nodes: Iterable[Node], library: FunctionLibrary) -> Iterator[Piece]:
     """The bytes of a deterministic serialization: the nodes as given, then the functions by name."""
     chunk = bytearray()
     for node in nodes:
-        head, tail = encode_node(node)
-        chunk += _NODE_TAG + varint(len(head) + len(tail)) + head
-        if len(chunk) + len(tail) < _CHUNK_BYTES:
-            chunk += tail
-        else:
-            yield from (bytes(chunk), tail)
-            chunk.clear()
+        head, *rest = encode_node(node)
+        chunk += _NODE_TAG + varint(len(head) + sum(map(len, rest))) + head
+        for piece in rest:
+            if isinstance(piece, bytes) and len(chunk) + len(piece) < _CHUNK_BYTES:
+                chunk += piece
+            else:
+                yield from (bytes(chunk), piece)
+                chunk.clear()
     yield bytes(chunk)
     yield serialize(library.to_proto())
-
-
-def varint(number: int) -> bytes:
-    """A length as protobuf writes it."""
-    if number <= 0x7F:
-        return number.to_bytes()
-    groups = bytearray()
-    while number > 0x7F:
-        groups.append(number & 0x7F | 0x80)
-        number >>= 7
-    groups.append(number)
-    return bytes(groups)

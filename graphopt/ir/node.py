@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from graphopt.errors import InvalidArgumentError, InvalidGraphError
-from graphopt.ir import dtypes
+from graphopt.ir import dtypes, stored
 from graphopt.ir.attrs import decode_attr, encode_attr
 from graphopt.ir.definition import Definition
 from graphopt.ir.faults import INVALID_ATTR
 from graphopt.ir.serializing import serialize
+from graphopt.ir.stored import Piece
+from graphopt.ir.tensors import StoredTensor
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature, attr_defaults, declared_attrs
 
@@ -90,7 +92,8 @@ class Node:
         memo = self._definition.memo
         if name not in memo:
             if (value := self._definition.raw_attr(name)) is not None:
-                memo[name] = decode_attr(value)
+                payload = self._definition.payload if name == "value" else None
+                memo[name] = decode_attr(value) if payload is None else StoredTensor(value.tensor, payload)
             elif default is _REQUIRED:
                 raise InvalidArgumentError(f"Node '{self.name}' has no attr '{name}'.")
             else:
@@ -100,7 +103,11 @@ class Node:
     def attr_bytes(self, name: str) -> bytes | None:
         """The serialized AttrValue, or the op's default: for comparing and copying attrs exactly."""
         value = self._definition.raw_attr(name)
-        return None if value is None else serialize(value)
+        if value is None:
+            return None
+        if name == "value" and (payload := self._definition.payload) is not None:
+            return stored.joined(stored.with_payload(serialize(value), stored.route_in_attr, payload))
+        return serialize(value)
 
     @property
     def colocation(self) -> tuple[str, ...]:
@@ -146,11 +153,12 @@ class Node:
         proto.CopyFrom(self._definition.proto)
         for name in without:
             proto.attr.pop(name, None)
+        payload = self._definition.payload if "value" in proto.attr and "value" not in (attrs or ()) else None
         for name, value in (attrs or {}).items():
             store_attr(proto, self.name, self.signature, name, value)
         if device is not None:
             proto.device = device
-        definition = Definition(self.op, proto, self.signature)
+        definition = Definition(self.op, proto, self.signature, payload)
         return make_node(self.name, definition, self.inputs, self.control_inputs)
 
     def same_definition(self, other: Node) -> bool:
@@ -161,11 +169,13 @@ class Node:
         """A copy of the node as a NodeDef."""
         proto = self._name_op_and_inputs()
         proto.MergeFrom(self._definition.proto)
+        if (payload := self._definition.payload) is not None:
+            proto.attr["value"].tensor.tensor_content = bytes(payload.read())
         return proto
 
     def encode(self) -> bytes:
         """The serialized NodeDef, the same bytes every time."""
-        return b"".join(encode_node(self))
+        return stored.joined(encode_node(self))
 
     def _name_op_and_inputs(self) -> pb.NodeDef:
         inputs = [f"{node}:{port}" if port else node for node, port in self.inputs]
@@ -197,6 +207,8 @@ def make_node(
 
 def stored_attrs(node: Node) -> Mapping[str, pb.AttrValue]:
     """The AttrValues that the node sets itself, not copied. Read them with `get`: indexing inserts.
+
+    A large Const's value lacks its content here.
 
     This is no member of Node, since writing to one would change the node behind the change log's back.
     """
@@ -235,14 +247,20 @@ def _input_dtypes(node: Node) -> tuple[int, ...] | None:
     return None if node.signature is None else node.argument_dtypes(node.signature.inputs)
 
 
-def encode_node(node: Node) -> tuple[bytes, bytes]:
-    """The serialized NodeDef in two parts, so that a weight is not copied once more to join them."""
+def encode_node(node: Node) -> tuple[bytes, *tuple[Piece, ...]]:
+    """The serialized NodeDef in pieces, so that a weight is neither read nor copied."""
     rest = _encode_definition(node) if node.op == "Const" else _remembered_encoding(node)
-    return node._name_op_and_inputs().SerializeToString(), rest
+    return node._name_op_and_inputs().SerializeToString(), *rest
 
 
-def _encode_definition(node: Node) -> bytes:
-    return serialize(node._definition.proto)
+def encoded_length(node: Node) -> int:
+    """The length of `node.encode()`."""
+    return sum(map(len, encode_node(node)))
+
+
+def _encode_definition(node: Node) -> tuple[Piece, ...]:
+    data, payload = serialize(node._definition.proto), node._definition.payload
+    return (data,) if payload is None else stored.with_payload(data, stored.route_to_content, payload)
 
 
 _remembered_encoding = per_definition(_encode_definition)

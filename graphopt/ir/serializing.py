@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
+from graphopt.ir.wire import read_varint
 from graphopt.schema import pb
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
@@ -44,33 +45,26 @@ def _reordered(data: memoryview, descriptor: Any) -> bytes:
 def _rank(key: _Field) -> tuple[int, ...]:
     if key.kind == _DELIMITED:
         return (*key.payload, 256)
-    return (-(_varint(key.payload, 0)[0] if key.kind == _VARINT else int.from_bytes(key.payload, "little")),)
+    return (
+        -(read_varint(key.payload, 0)[0] if key.kind == _VARINT else int.from_bytes(key.payload, "little")),
+    )
 
 
 def _fields(data: memoryview) -> Iterator[_Field]:
     start = 0
     while start < len(data):
-        tag, payload = _varint(data, start)
+        tag, payload = read_varint(data, start)
         kind = tag & 7
         if kind == _DELIMITED:
-            size, payload = _varint(data, payload)
+            size, payload = read_varint(data, payload)
         elif kind == _VARINT:
-            size = _varint(data, payload)[1] - payload
+            size = read_varint(data, payload)[1] - payload
         elif kind in (_FIXED64, _FIXED32):
             size = 8 if kind == _FIXED64 else 4
         else:  # a group is an unknown field, and only unknown fields follow it
             size = len(data) - payload
         yield _Field(tag >> 3, kind, data[start:payload], data[payload : payload + size])
         start = payload + size
-
-
-def _varint(data: memoryview, start: int) -> tuple[int, int]:
-    """The number at `start` and the offset after it."""
-    value, end = data[start] & 0x7F, start + 1
-    while data[end - 1] > 0x7F:
-        value |= (data[end] & 0x7F) << 7 * (end - start)
-        end += 1
-    return value, end
 
 
 def _backend_has_our_order() -> bool:

@@ -1,15 +1,17 @@
 """TensorProto to numpy and back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from graphopt.errors import GraphoptError, InvalidArgumentError
-from graphopt.ir import dtypes
+from graphopt.ir import dtypes, stored
 from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import decode_shape, encode_shape, format_shape
+from graphopt.ir.stored import InMemory, Payload
+from graphopt.ir.wire import varint
 from graphopt.schema import pb
 
 MAX_RANK = 32  # numpy 1's limit
@@ -40,10 +42,10 @@ class TensorError(GraphoptError):
 class StoredTensor:
     """A read-only view of a TensorProto. Nothing is decoded or copied until `array` is called."""
 
-    __slots__ = ("_proto", "_shape")
+    __slots__ = ("_payload", "_proto", "_shape")
 
-    def __init__(self, proto: pb.TensorProto) -> None:
-        self._proto = proto
+    def __init__(self, proto: pb.TensorProto, payload: Payload | None = None) -> None:
+        self._proto, self._payload = proto, payload
         self._shape: tuple[int, ...] | None = None
 
     @property
@@ -69,13 +71,18 @@ class StoredTensor:
 
     @property
     def stored_bytes(self) -> int:
-        """The size in a binary file. Protobuf copies the tensor to tell, so ask sparingly."""
-        return self._proto.ByteSize()
+        """The size in a binary file."""
+        size = self._proto.ByteSize()
+        if self._payload is not None:
+            size += _field_size(self._payload) - _field_size(stored.STAND_IN)
+        return size
 
     def to_proto(self) -> pb.TensorProto:
         """A copy of the message."""
         proto = pb.TensorProto()
         proto.CopyFrom(self._proto)
+        if self._payload is not None:
+            proto.tensor_content = bytes(self._payload.read())
         return proto
 
     @property
@@ -104,7 +111,7 @@ class StoredTensor:
             raise TensorError("has more dimensions or elements than can be addressed")
         if not size:
             values = np.empty(0, numpy_dtype)
-        elif content := self._proto.tensor_content:
+        elif content := self._proto.tensor_content if self._payload is None else self._payload.read():
             values = _from_content(content, numpy_dtype, size)
         elif not len(values := self._listed_values(numpy_dtype)[:size]):
             values = np.array([b"" if numpy_dtype.kind == "O" else 0], numpy_dtype)
@@ -125,10 +132,10 @@ class StoredTensor:
 
     def _listed_values(self, numpy_dtype: np.dtype[Any]) -> Array:
         field, field_type = _FIELDS.get(self.dtype, _INT_FIELD)
-        stored = getattr(self._proto, field)
+        listed = getattr(self._proto, field)
         if field == "float8_val":
-            return np.frombuffer(stored, numpy_dtype)
-        values = np.fromiter(stored, field_type, len(stored))
+            return np.frombuffer(listed, numpy_dtype)
+        values = np.fromiter(listed, field_type, len(listed))
         if field == "half_val":
             return values.astype(np.uint16).view(numpy_dtype)
         if numpy_dtype.kind == "c":
@@ -136,12 +143,27 @@ class StoredTensor:
         return values.astype(numpy_dtype, copy=False)
 
 
-def _from_content(content: bytes, numpy_dtype: np.dtype[Any], size: int) -> Array:
+def element_blocks(tensor: StoredTensor) -> Iterator[Array] | None:
+    """The elements of a large, sound tensor of numbers, a few at a time. None for any other tensor."""
+    numpy_dtype, payload = dtypes.to_numpy(tensor.dtype), tensor._payload
+    if payload is None or numpy_dtype is None or numpy_dtype.kind in "bO" or dtypes.is_ref(tensor.dtype):
+        return None
+    shape = decode_shape(tensor._proto.tensor_shape)
+    if shape is None or None in shape or tensor.dense_bytes != len(payload):
+        return None
+    return (np.frombuffer(block, numpy_dtype) for block in payload.blocks())
+
+
+def _field_size(content: bytes | Payload) -> int:
+    return len(varint(len(content))) + len(content)
+
+
+def _from_content(content: bytes | memoryview, numpy_dtype: np.dtype[Any], size: int) -> Array:
     if numpy_dtype.kind == "O":
-        return np.array(_split_strings(content, size), object)
+        return np.array(_split_strings(bytes(content), size), object)
     if len(content) != size * numpy_dtype.itemsize:
         raise TensorError(f"holds {len(content)} bytes where its shape needs {size * numpy_dtype.itemsize}")
-    if numpy_dtype.kind == "b" and content.translate(None, b"\0\1"):
+    if numpy_dtype.kind == "b" and np.frombuffer(content, np.uint8).max() > 1:
         raise TensorError("holds booleans other than 0 and 1")
     return np.frombuffer(content, numpy_dtype)
 
@@ -189,6 +211,17 @@ def is_uniform(array: Array) -> bool:
         return len(set(distinct)) <= 1
     bits = distinct.view(np.uint8).reshape(-1, distinct.itemsize)
     return bool((bits[-1:] == bits[:1]).all() and (bits == bits[:1]).all())
+
+
+def encode_large_tensor(array: Array, dtype: int, proto: pb.TensorProto) -> Payload | None:
+    """Like `encode_tensor` with every element, but large content is returned instead of being stored."""
+    if array.nbytes < stored.MIN_BYTES or array.size == 1 or dtype == dtypes.STRING:
+        encode_tensor(array, dtype, proto)
+        return None
+    proto.dtype, proto.tensor_content = dtype, stored.STAND_IN  # type: ignore[assignment]
+    encode_shape(array.shape, proto.tensor_shape)
+    is_safe_to_share = array.flags.c_contiguous and not array.flags.writeable
+    return InMemory(array if is_safe_to_share else array.copy())
 
 
 def encode_tensor(array: Array, dtype: int, proto: pb.TensorProto, *, splat: bool = False) -> None:

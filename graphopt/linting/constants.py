@@ -1,7 +1,7 @@
 """Rules on the tensors stored in a graph."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from graphopt.errors import Diagnostic, Rule
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node, stored_attrs
+from graphopt.ir.node import Node
 from graphopt.ir.shapes import encode_shape
-from graphopt.ir.tensors import MAX_RANK, StoredTensor, TensorError
+from graphopt.ir.tensors import MAX_RANK, StoredTensor, TensorError, element_blocks
 from graphopt.linting.severity import unless_needed
 from graphopt.linting.subject import Subject
 from graphopt.schema import pb
@@ -47,22 +47,23 @@ def check_constants(subject: Subject) -> Iterator[Diagnostic]:
         if node.name in subject.malformed[function]:
             continue
         try:
-            values = _stored_values(stored_attrs(node)["value"].tensor)
+            tensor = node.attr("value")
+            blocks = element_blocks(tensor) or _stored_values(tensor.to_proto())
         except TensorError as error:
             message = f"has a tensor that {error}"
             remedy = "Write the tensor again, with shape, dtype and bytes that agree."
             fault = UNDECODABLE_TENSOR.at(node.name, message, remedy=remedy, function=function)
             yield unless_needed(fault, subject)
             continue
-        if values is not None and (kind := _non_finite(values, node, subject.body(function))):
+        if kind := _non_finite(blocks, node, subject.body(function)):
             yield NON_FINITE_WEIGHT.at(node.name, f"holds {kind}", remedy=RETRAIN, function=function)
 
 
-def _stored_values(proto: pb.TensorProto) -> Array | None:
-    """The elements that the file stores, without expanding repeats. None for a type without values."""
+def _stored_values(proto: pb.TensorProto) -> list[Array]:
+    """The elements that the file stores, without expanding repeats. It may change `proto`."""
     sizes = [dim.size for dim in proto.tensor_shape.dim]
     if dtypes.to_numpy(proto.dtype) is None or min(sizes, default=0) < 0:  # the shape rules report the latter
-        return None
+        return []
     size = math.prod(sizes)
     if size > _CHEAP_TO_EXPAND:
         listed = sum(len(getattr(proto, field)) for field in _LISTS)
@@ -70,17 +71,23 @@ def _stored_values(proto: pb.TensorProto) -> Array | None:
         if (listed or size > 2**31) and not proto.tensor_content:
             size = min(size, max(listed, 2))
     if size != math.prod(sizes) or len(sizes) > MAX_RANK or proto.tensor_shape.unknown_rank or not size:
-        proto = StoredTensor(proto).to_proto()
         proto.ClearField("tensor_shape")
         encode_shape((min(size, 2**62),), proto.tensor_shape)
     values = StoredTensor(proto).array()
-    return values if all(values.strides) else values.flat[:2]  # a splat
+    return [values if all(values.strides) else values.flat[:2]]  # a splat
 
 
-def _non_finite(values: Array, node: Node, body: Graph) -> str | None:
-    if values.dtype.kind in "biuO" or np.isfinite(values).all():
+def _non_finite(blocks: Iterable[Array], node: Node, body: Graph) -> str | None:
+    count, has_infinity = 0, False
+    for values in blocks:
+        if values.dtype.kind in "biuO":
+            return None
+        count += values.size
+        if not np.isfinite(values).all():
+            if np.isnan(values).any():
+                return "NaN"
+            has_infinity = True
+    if not has_infinity:
         return None
-    if np.isnan(values).any():
-        return "NaN"
-    is_sentinel = values.size == 1 and not any(user.op in _ARITHMETIC for user in body.consumers(node.name))
+    is_sentinel = count == 1 and not any(user.op in _ARITHMETIC for user in body.consumers(node.name))
     return None if is_sentinel else "infinity"

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from graphopt.analysis.tables import STATIC_TABLES, table_initializers
 from graphopt.errors import Diagnostic, Rule
 from graphopt.files.forms import Origin
-from graphopt.files.wire import MAX_BYTES
 from graphopt.ir import dtypes
 from graphopt.ir.control_flow import PLACEHOLDERS
 from graphopt.ir.definition import Definition
 from graphopt.ir.node import Node, make_node
+from graphopt.ir.wire import MAX_BYTES
 from graphopt.linting.subject import Subject
 from graphopt.ops.traits import (
     CALLBACKS,

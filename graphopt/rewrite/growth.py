@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from graphopt.analysis.values.limits import Limits
-from graphopt.ir.graph import Graph
+from graphopt.ir.graph import Graph, pieces_of
 from graphopt.ir.node import Node
 from graphopt.rewrite.options import Options
 
@@ -32,4 +32,4 @@ def attempts(graph: Graph, options: Options) -> list[Options]:
 
 def size_of(graph: Graph) -> int:
     """The bytes of the GraphDef."""
-    return sum(map(len, graph.encode()))
+    return sum(map(len, pieces_of(graph)))

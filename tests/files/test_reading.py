@@ -10,11 +10,12 @@ import pytest
 from google.protobuf import text_format
 
 from graphopt.errors import InvalidGraphError
-from graphopt.files import wire
+from graphopt.files import binary_parsing
 from graphopt.files.errors import NotAGraphError, ReadError
 from graphopt.files.forms import Form
 from graphopt.files.lines import node_lines
 from graphopt.files.reading import load, read_graph, read_graphs
+from graphopt.ir import stored, wire
 from graphopt.schema import pb
 from tests.support.paths import SAMPLES
 
@@ -176,12 +177,12 @@ def test_damage_gives_a_graph_or_a_read_error(file, original):
 
 
 @pytest.mark.parametrize("block", [1, 100, 3000])
-def test_reading_in_pieces_gives_the_same_message(file, monkeypatch, block):
-    monkeypatch.setattr(wire, "BLOCK_BYTES", block)
-    model = pb.SavedModel()
-    with file(MODEL).open("rb") as stream:
-        wire.merge(model, stream, 0, len(MODEL))
-    assert model == pb.SavedModel.FromString(MODEL)
+def test_reading_in_pieces_gives_the_same_graph(file, monkeypatch, block):
+    whole = load(file(MODEL))
+    monkeypatch.setattr(stored, "MIN_BYTES", block)
+    monkeypatch.setattr(binary_parsing, "MAX_PARSED_AT_ONCE", block)
+    graph = load(file(MODEL))
+    assert (graph.to_proto(), graph.container.proto) == (whole.to_proto(), whole.container.proto)
     with pytest.raises(ReadError, match="truncated"):
         load(file(MODEL[:-7]))
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from graphopt.errors import InvalidGraphError
-from graphopt.files import wire
 from graphopt.files.errors import WriteError
 from graphopt.files.forms import Form, form_of
 from graphopt.files.reading import load, read_graph
 from graphopt.files.writing import encoded_size, save
+from graphopt.ir import stored, wire
 from graphopt.ir.graph import Graph
 from graphopt.schema import pb
 from tests.support.paths import SAMPLES
@@ -84,9 +84,9 @@ def test_in_place_keeps_the_form_whatever_the_name(tmp_path, name):
     assert (again.origin.form, again["root"].device) == (Form.GRAPH_TEXT, "/cpu:0")
 
 
-@pytest.mark.parametrize("block", [100, wire.BLOCK_BYTES])
+@pytest.mark.parametrize("block", [1, stored.MIN_BYTES])
 def test_streamed_bytes_are_protobufs_own(tmp_path, monkeypatch, block):
-    monkeypatch.setattr(wire, "BLOCK_BYTES", block)
+    monkeypatch.setattr(stored, "MIN_BYTES", block)
     save(load(SAMPLES / "regressor"), tmp_path / "out")
     data = (tmp_path / "out" / "saved_model.pb").read_bytes()
     assert data == pb.SavedModel.FromString(data).SerializeToString(deterministic=True)

@@ -37,7 +37,8 @@ _REF_OFFSET = 100
 
 @cache
 def _decoded(path):
-    return decode(path)[0]
+    root, form, _ = decode(path)
+    return root if form.is_text else form.root.FromString(path.read_bytes())  # with its large constants
 
 
 def sample_file(dice):

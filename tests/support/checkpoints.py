@@ -9,7 +9,7 @@ from graphopt.files.checkpoints.slices import stored_slice
 from graphopt.files.checkpoints.storage import checksum
 from graphopt.files.checkpoints.table import TABLE_MARK
 from graphopt.ir import dtypes
-from graphopt.ir.graph_def import varint
+from graphopt.ir.wire import varint
 from graphopt.schema import pb
 
 

@@ -29,7 +29,11 @@ def checkpoint_of(graph: Graph, path: str | os.PathLike[str] | None = None) -> C
         return open_checkpoint(path)
     if not isinstance(graph.origin, Origin):
         raise CheckpointError("the graph", "was not read from a file; name its checkpoint with --checkpoint")
-    return _open(locating.own_prefix(graph.origin))
+    try:
+        return _open(locating.own_prefix(graph.origin))
+    finally:
+        if graph.origin.stamps:  # or it might be the checkpoint of a later export
+            graph.origin.stamps.check()
 
 
 def _open(prefix: Path) -> Checkpoint:

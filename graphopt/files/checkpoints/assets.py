@@ -2,11 +2,11 @@
 
 import os
 
-from graphopt.files import wire
 from graphopt.files.checkpoints.locating import within
 from graphopt.files.checkpoints.storage import blaming, opened
 from graphopt.files.errors import CheckpointError
 from graphopt.files.forms import Origin
+from graphopt.ir import wire
 from graphopt.ir.graph import Graph
 
 

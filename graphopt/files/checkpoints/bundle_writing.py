@@ -9,8 +9,8 @@ from graphopt.files.checkpoints.storage import checksum
 from graphopt.files.checkpoints.table import TABLE_MARK
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
-from graphopt.ir.graph_def import varint
 from graphopt.ir.shapes import encode_shape
+from graphopt.ir.wire import varint
 from graphopt.schema import pb
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from graphopt.files.checkpoints.storage import DamageError, checksum, opened, read_varints
+from graphopt.files.stamps import CHANGED, stamp_of
 
 TABLE_MARK = bytes.fromhex("57fb808b247547db")  # the last bytes of every table
 _FOOTER_BYTES = 48
@@ -29,6 +30,7 @@ class Table:
         self._blocks: list[tuple[int, int]] = []  # the offset and size of each
         self._remembered: dict[int, tuple[dict[bytes, bytes], bytes | None]] = {}
         with opened(path) as file:
+            self._stamp = stamp_of(file.fileno())
             self._end = file.seek(0, os.SEEK_END) - _FOOTER_BYTES
             file.seek(max(self._end, 0))
             footer = file.read(_FOOTER_BYTES)
@@ -74,6 +76,8 @@ class Table:
             raise DamageError("is damaged: a block lies past its end")
         file.seek(offset)
         stored = memoryview(file.read(size + _TRAILER_BYTES))
+        if stamp_of(file.fileno()) != self._stamp:  # a newer file's blocks would pass their checksums
+            raise DamageError(CHANGED)
         if len(stored) <= size or checksum(stored[: size + 1]) != int.from_bytes(
             stored[size + 1 :], "little"
         ):

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Sequence
 from graphopt.ir.builder import NodeBuilder, is_stored_as_splat, make_const
 from graphopt.ir.control_flow import CONTROL_FLOW, ENTERS, NEXT_ITERATIONS, SWITCHES
 from graphopt.ir.dtypes import Array
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, encoded_length
 from graphopt.ops.known import Known, is_constant
 from graphopt.ops.traits import COPIES
 from graphopt.rewrite.anchoring.anchors import Anchors
@@ -220,7 +220,7 @@ class _Folding:
         released: Counter[str] = Counter()
         freed = [start]
         for node in freed:
-            wanted -= len(node.encode())
+            wanted -= encoded_length(node)
             if wanted <= 0 or len(freed) > _MAX_FREED_NODES:
                 break
             for name in dict.fromkeys(ref.node for ref in node.inputs):

@@ -8,7 +8,7 @@ import pytest
 
 from graphopt.files.checkpoints import CheckpointError, open_checkpoint
 from graphopt.ir import dtypes
-from graphopt.ir.graph_def import varint
+from graphopt.ir.wire import varint
 from tests.fuzz import checkpoints as fuzzing
 from tests.support.checkpoints import BundleWriter, rows, table, table_of_blocks, v1_records
 

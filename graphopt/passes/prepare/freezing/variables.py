@@ -15,8 +15,7 @@ from graphopt.analysis.handles import Group, Handles
 from graphopt.analysis.origins import Site
 from graphopt.analysis.variables import Resource, resource_of, variable_type
 from graphopt.errors import InvalidArgumentError, some_names
-from graphopt.files import wire
-from graphopt.ir import dtypes
+from graphopt.ir import dtypes, wire
 from graphopt.ir.builder import NodeBuilder, make_const, make_identity
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ir.shapes import Shape, common_shape

@@ -1,0 +1,132 @@
+"""Parse a binary file a little at a time, and step over the bytes of large constants."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from google.protobuf.message import Message
+
+from graphopt import progress
+from graphopt.files.errors import ReadError
+from graphopt.files.stamps import Stamp, changed, stamp_of
+from graphopt.ir import stored, wire
+from graphopt.ir.stored import Payload
+from graphopt.schema import pb
+
+MAX_PARSED_AT_ONCE = 32 << 20  # unless a single node is larger
+
+_NODE_FIELD, _META_GRAPHS_FIELD = 1, 2
+
+
+class InFile(Payload):
+    """Bytes that stay in their file. It is opened for each use, so that it can be replaced on Windows."""
+
+    def __init__(self, path: Path, stamp: Stamp, start: int, size: int) -> None:
+        self._path, self._stamp, self._start, self._size = path, stamp, start, size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def read(self) -> memoryview:
+        with self._opened() as file:
+            return read_into_memory(file, self._start, self._size).read()
+
+    def blocks(self) -> Iterator[bytes]:
+        with self._opened() as file:
+            file.seek(self._start)
+            for left in range(self._size, 0, -stored.BLOCK_BYTES):
+                block = file.read(min(left, stored.BLOCK_BYTES))
+                self._check(file)
+                yield block
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        # A memory map would be simpler, but kills the process when the file is cut short.
+        try:
+            with self._path.open("rb") as file:
+                yield file
+                self._check(file)
+        except FileNotFoundError:
+            raise changed(self._path) from None
+        except OSError as error:
+            raise ReadError(self._path, f"cannot be read: {error.strerror}") from error
+
+    def _check(self, file: BinaryIO) -> None:
+        if stamp_of(file.fileno()) != self._stamp:
+            raise changed(self._path)
+
+
+def read_into_memory(file: BinaryIO, start: int, size: int) -> Payload:
+    """If the file is cut short meanwhile, its stamp tells."""
+    data = np.empty(size, np.uint8)  # numpy asks for huge pages, which fill several times as fast
+    file.seek(start)
+    file.readinto(data)  # type: ignore[attr-defined]
+    return stored.InMemory(data)
+
+
+def parse(
+    message: Message, file: BinaryIO, size: int, payload_at: Callable[[int, int], Payload]
+) -> dict[int, Payload]:
+    """Fill `message`. Returns the payloads that it lacks, by the position of their node in its GraphDef."""
+    parser = _Parser(file, payload_at)
+    progress.measure(size, progress.BYTES, lambda: parser.position)
+    parser.merge(message, 0, size)
+    return parser.payloads
+
+
+class _Parser:
+    def __init__(self, file: BinaryIO, payload_at: Callable[[int, int], Payload]) -> None:
+        self.file, self.payload_at = file, payload_at
+        self.payloads: dict[int, Payload] = {}
+        self.position = 0
+        self.keeps_whole = False
+
+    def merge(self, message: Message, start: int, end: int) -> None:
+        if isinstance(message, pb.SavedModel):  # the MetaGraphs that are not chosen are written as they are
+            numbers = [field.number for field in wire.exact_fields(self.file, start, end)]
+            self.keeps_whole = numbers.count(_META_GRAPHS_FIELD) != 1
+        while start < end:
+            self.position = start
+            window = wire.read(self.file, start, min(start + stored.MIN_BYTES, end))
+            if length := wire.length_of_short_fields(window):
+                message.MergeFromString(window[:length])
+                start += length
+                continue
+            field = next(wire.fields(self.file, start, end), None)
+            if field is None or not start + len(window) < field.end <= end:  # damaged, or unusual
+                message.MergeFromString(wire.read(self.file, start, end))
+                return
+            if (part := self._divisible_part(message, field)) is not None:
+                self.merge(part, field.payload, field.end)
+            elif not (isinstance(message, pb.GraphDef) and self._add_large_const(message, field)):
+                message.MergeFromString(wire.read(self.file, start, field.end))
+            start = field.end
+
+    def _divisible_part(self, message: Message, field: wire.Field) -> Message | None:
+        """The sub-message for a field that is better parsed in pieces."""
+        known = message.DESCRIPTOR.fields_by_number.get(field.number)
+        kinds = ["MetaGraphDef", "GraphDef"]
+        if field.size > MAX_PARSED_AT_ONCE:
+            kinds += ["FunctionDefLibrary", "FunctionDef"]
+        if not (field.delimited and known and known.message_type and known.message_type.name in kinds):
+            return None
+        value = getattr(message, known.name)
+        part: Message = value if isinstance(value, Message) else value.add()
+        return part
+
+    def _add_large_const(self, graph_def: pb.GraphDef, field: wire.Field) -> bool:
+        """Add the node without its payload. False if it is not such a node."""
+        if self.keeps_whole or field.number != _NODE_FIELD or not field.delimited:
+            return False
+        route = stored.route_to_content(self.file, field.payload, field.end)
+        if not route or route[-1].size < stored.MIN_BYTES:
+            return False
+        before, after = wire.around(self.file, field.start, field.end, [field, *route], len(stored.STAND_IN))
+        graph_def.MergeFromString(before + stored.STAND_IN + after)
+        if graph_def.node[-1].op != "Const":
+            del graph_def.node[-1]
+            return False
+        self.payloads[len(graph_def.node) - 1] = self.payload_at(route[-1].payload, route[-1].size)
+        return True
