@@ -1,5 +1,6 @@
 """Partly known shapes, and their protobuf form."""
 
+from functools import lru_cache
 from typing import TypeAlias
 
 from graphopt.schema import pb
@@ -14,10 +15,13 @@ LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
 def decode_shape(proto: pb.TensorShapeProto) -> Shape:
     """The shape that `proto` describes."""
-    if proto.unknown_rank:
-        return None
-    dims = proto.dim[:]  # a slice is read in one call
-    return tuple([size if (size := dim.size) >= 0 else None for dim in dims])
+    return _decoded(proto.SerializeToString())
+
+
+@lru_cache(maxsize=1024)  # a graph has few distinct shapes, and protobuf is slow to hand out each size
+def _decoded(data: bytes) -> Shape:
+    proto = pb.TensorShapeProto.FromString(data)
+    return None if proto.unknown_rank else tuple([dim.size if dim.size >= 0 else None for dim in proto.dim])
 
 
 def encode_shape(shape: Shape, proto: pb.TensorShapeProto) -> None:
