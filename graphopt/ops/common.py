@@ -157,7 +157,7 @@ def flush_denormals(x: Array) -> Array:
         return x
     if x.size <= SMALL_SIZE:
         exponents = x.tobytes()[step - 1 :: step]  # the sign and the exponent's seven highest bits
-        least = exponents.count(0) + exponents.count(0x80)
+        least = (0 in exponents or 0x80 in exponents) and exponents.count(0) + exponents.count(0x80)
         if not least or (step == x.itemsize and least == x.size - np.count_nonzero(x)):
             return x  # nothing is that small, or only zeros are
     elif (core := distinct_part(x)).size < x.size:

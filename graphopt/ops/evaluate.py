@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from graphopt.ops.known import UNKNOWN, Known
 from graphopt.ops.registry import OPS, Call, KernelError, Op, Unsupported
 from graphopt.schema.signatures import has_cpu_kernel
 
+_dtype_of = attrgetter("dtype")
 MAX_SHAPE_RANK = 254  # TensorFlow's
 _OTHER_POINTWISE = frozenset({
     "AddN", "Angle", "ApproximateEqual", "BesselI0e", "BesselI1e", "Bucketize", "Cast", "CheckNumerics",
@@ -53,7 +55,7 @@ def run_kernel(node: Node, inputs: Sequence[Array], *, reproducible: bool) -> li
     kernel, output_dtypes = _kernel_of(node)
     result = kernel(Call(node, reproducible), *inputs)
     outputs = list(map(np.asarray, result)) if isinstance(result, list) else [np.asarray(result)]
-    if [output.dtype for output in outputs] != output_dtypes:
+    if list(map(_dtype_of, outputs)) != output_dtypes:
         raise InternalError(
             f"the {node.op} kernel gave node '{node.name}' outputs of the wrong number or type"
         )

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from graphopt.errors import GraphoptError
 from graphopt.ir.node import Node
@@ -37,7 +37,8 @@ class ShapeError(KernelError):
     """
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """What a kernel is told besides its inputs."""
 
     node: Node

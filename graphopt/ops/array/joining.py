@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -107,8 +106,11 @@ def _concat_v2(call: Call, *inputs: Array) -> Array:
 
 def _cut(x: Array, axis: int, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     before = (slice(None),) * (axis % x.ndim)
-    edges = accumulate((shape[axis] for shape in shapes), initial=0)
-    return [x[(*before, slice(start, stop))] for start, stop in pairwise(edges)]
+    parts, stop = [], 0
+    for shape in shapes:
+        start, stop = stop, stop + shape[axis]
+        parts.append(x[(*before, slice(start, stop))])
+    return parts
 
 
 @shape_rule("Split")

@@ -74,7 +74,8 @@ def broadcasting(*names: str, work: Callable[..., int] | None = None) -> Callabl
 
 def _exactly(call: Call, function: Callable[..., Any], x: Array, y: Array) -> Array:
     """An operation that IEEE 754 rounds in just one way."""
-    return flush_unless_hurried(call, function(flush_unless_hurried(call, x), flush_unless_hurried(call, y)))
+    flush = common.flush_denormals if call.reproducible else partial(flush_unless_hurried, call)
+    return flush(function(flush(x), flush(y)))
 
 
 @broadcasting("Add", "AddV2")
