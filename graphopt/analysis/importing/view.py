@@ -115,6 +115,7 @@ class ImportView:
         self.awkward_slices: set[str] = set()
         """Nodes whose result the import fails to follow, if another op reads it as a shape."""
         self._depths: dict[str, int] = {}  # how many branches and loops each node is inside
+        self._without_depth: list[Node] = []  # most views are never asked about branches
         self.opaque: set[str] = set()
         """Nodes whose outputs' shapes TensorFlow may know better than we do."""
         self.stale_notes: list[str] = []
@@ -179,8 +180,7 @@ class ImportView:
         if notes := () if self._depth else noted_shapes(node):
             outputs = self._with_notes(node, list(outputs), notes)
         self._sweep.found.outputs[name] = outputs
-        if node.op in SWITCHES or self.is_in_branch(node):
-            self._record_depth(node)
+        self._without_depth.append(node)
         if verdict.is_opaque or (self.opaque and any(ref.node in self.opaque for ref in node.inputs)):
             is_open = any(known.shape is None or None in known.shape for known in outputs)
             if is_open and node.op not in INPUT_OPS | MERGES and not notes:
@@ -203,7 +203,10 @@ class ImportView:
 
     def is_in_branch(self, node: Node) -> bool:
         """Whether a run may skip the node."""
-        return not self._depths.keys().isdisjoint(node.producers)
+        for each in self._without_depth:
+            self._record_depth(each)
+        self._without_depth.clear()
+        return any(map(self._depths.get, node.producers))
 
     def reads_as_shape(self, node: Node, tensor: TensorRef) -> bool:
         """Whether the node's shape function may trip over an awkward slice in this input."""
@@ -214,14 +217,14 @@ class ImportView:
         return not (is_blind or node.op in CONTROL_FLOW | INPUT_OPS | _FOLLOWED_AS_SHAPES | {"Identity"})
 
     def _record_depth(self, node: Node) -> None:
-        depth, recorded = 0, self._sweep.found.outputs
+        depth, depths = 0, self._depths
         for name in node.producers:
-            if (around := self._depths.get(name, 0)) > depth:
+            if (around := depths.get(name, 0)) > depth:
                 depth = around
-        ends_branch = node.op in MERGES and all(ref.node in recorded for ref in node.inputs)
-        depth += (node.op in SWITCHES) - (ends_branch or node.op in EXITS)
-        if depth > 0:
-            self._depths[node.name] = depth
+        if node.op in CONTROL_FLOW:
+            ends_branch = node.op in MERGES and all(ref.node in depths for ref in node.inputs)
+            depth = max(0, depth + (node.op in SWITCHES) - (ends_branch or node.op in EXITS))
+        depths[node.name] = depth
 
     def _declared_or_passed_on(self, node: Node, inputs: list[Known]) -> list[Known]:
         """The outputs of a node that only declares or hands on a tensor."""

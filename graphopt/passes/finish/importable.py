@@ -112,33 +112,42 @@ class _Screening:
     ) -> None:
         self.graph, self.original, self.view = rw.graph, original, ImportView(importer, rw.graph)
         self.nodes, self.notes = dict[str, Node](), list[str]()
-        view, affected = self.view, set(touched)
+        self.touched, self.malformed = touched, rw.protected.malformed
+        view = self.view
         for node in self.graph.execution_order():
-            if node.name in rw.protected.malformed:
+            if node.name in self.malformed:
                 continue
             inputs = view.inputs_of(node)
             verdict = view.judge(node, inputs)
-            if node.name in affected or not affected.isdisjoint(node.producers) or callee(node, self.graph):
-                affected.add(node.name)
-                if self.may_be_refused(node, inputs, verdict):
-                    node, inputs = self.screened(node, inputs, verdict)
-                    verdict = view.judge(node, inputs)
+            if self.may_be_refused(node, inputs, verdict):
+                node, inputs = self.screened(node, inputs, verdict)
+                verdict = view.judge(node, inputs)
             view.record(node, inputs, verdict)
-        view.stale_notes = [name for name in view.stale_notes if name in affected]
+        view.stale_notes = [name for name in view.stale_notes if name in self.affected]
+
+    @cached_property
+    def affected(self) -> set[str]:
+        """The nodes that the import may see otherwise than before the rewrite."""
+        found = set(self.touched)
+        for node in self.graph.execution_order():
+            if node.name not in self.malformed and (
+                not found.isdisjoint(node.producers) or callee(node, self.graph)
+            ):
+                found.add(node.name)
+        return found
 
     def may_be_refused(self, node: Node, inputs: list[Known], verdict: Verdict) -> bool:
+        view = self.view
+        has_risk = verdict.conflict or verdict.is_doubtful or view.opaque or view.awkward_slices
+        if not has_risk or node.name not in self.affected:
+            return False
         if verdict.conflict:
             return not self.original.was_refused(self.graph.function_name, node.name)
-        view = self.view
-        if not (verdict.is_doubtful or view.opaque or view.awkward_slices):
-            return False
         # A custom op would lose the shapes that its own runtime needs, so it is screened only in a branch.
-        is_in_branch = view.is_in_branch(node)
+        reads_opaque = verdict.checks_inputs and any(ref.node in view.opaque for ref in node.inputs)
         is_suspect = (
-            (verdict.is_doubtful and (node.signature is not None or is_in_branch))
-            or (
-                is_in_branch and verdict.checks_inputs and any(ref.node in view.opaque for ref in node.inputs)
-            )
+            (verdict.is_doubtful and node.signature is not None)
+            or ((verdict.is_doubtful or reads_opaque) and view.is_in_branch(node))
             or (view.awkward_slices and any(view.reads_as_shape(node, ref) for ref in node.inputs))
         )
         return bool(is_suspect) and _sights_of(node, inputs, view) not in self.original.sights(node)
