@@ -134,7 +134,8 @@ class CallGraph:
     def callees_first(self) -> list[str]:
         """The functions in use that are not recursive, each after those that it calls."""
         acyclic = {name: callees for name, callees in self._callees.items() if name not in self.recursive}
-        return [name for name in TopologicalSorter(acyclic).static_order() if name in acyclic]
+        present = acyclic.keys() & self.graph.functions.keys()  # some may have gone since
+        return [name for name in TopologicalSorter(acyclic).static_order() if name in present]
 
     @cached_property
     def _callees(self) -> dict[str, list[str]]:
