@@ -1,7 +1,7 @@
 """Making new nodes."""
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Self
 
 from graphopt.ir import dtypes
@@ -141,8 +141,15 @@ def is_stored_as_splat(value: Array) -> bool:
 
 def make_identity(name: str, source: TensorRef, dtype: int, control_inputs: Iterable[str] = ()) -> Node:
     """An Identity node that reads `source`."""
-    builder = NodeBuilder(name, "Identity").input(source).attr("T", dtypes.base(dtype))
-    return builder.control_input(*control_inputs).build()
+    return _blank_identity(dtypes.base(dtype)).rewired(
+        name=name, inputs=[source], control_inputs=control_inputs
+    )
+
+
+@cache
+def _blank_identity(dtype: int) -> Node:
+    """Inlining makes several Identities for each argument, so they share a definition."""
+    return NodeBuilder("", "Identity").attr("T", dtype).build()
 
 
 def in_place_of(node: Node, op: str, controls: Iterable[str] | None = None) -> NodeBuilder:
