@@ -106,4 +106,4 @@ def becomes_switches(node: Node, graph: Graph) -> bool:
 def _tensorflow_inlines(function: Function | None) -> bool:
     if function is None or function.body is None or function.body.defects:
         return False
-    return not function.attrs.get("_noinline") and "api_implements" not in function.attrs
+    return not function.attr("_noinline", None) and function.attr("api_implements", None) is None

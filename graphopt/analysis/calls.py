@@ -8,7 +8,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar
 
-from graphopt.ir.function import Function, called_functions
+from graphopt.ir.function import Function, called_functions, functions_named_by
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
 
@@ -37,7 +37,7 @@ class CallGraph:
 
     def named_by(self, nodes: Iterable[Node]) -> set[str]:
         """The functions that these nodes refer to."""
-        return {name for node in nodes for name in called_functions(node, self.graph)}
+        return set(functions_named_by(nodes, self.graph))
 
     def reachable(
         self,
@@ -146,14 +146,14 @@ class CallGraph:
     def _uses(self) -> Counter[str]:
         graph = self.graph
         uses = Counter([*self.exported, *self.kept])
-        uses.update(name for node in graph for name in called_functions(node, graph))
+        uses.update(functions_named_by(graph, graph))
         for caller in filter(graph.functions.__contains__, self._callees):  # some may have gone since
             if (body := graph.functions[caller].body) is None:  # generic: it may be instantiated many times
                 uses.update(2 * sorted(graph.functions[caller].callees()))
             else:
-                uses.update(name for node in body for name in called_functions(node, graph))
+                uses.update(functions_named_by(body, graph))
         return uses
 
 
 def _api(function: Function) -> str:
-    return str(function.attrs.get("api_implements", ""))
+    return str(function.attr("api_implements", ""))

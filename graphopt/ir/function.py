@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import Diagnostic
@@ -18,7 +18,7 @@ from graphopt.ir.attrs import FunctionRef, decode_attr
 from graphopt.ir.control_flow import CALLS
 from graphopt.ir.definition import Definition
 from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
-from graphopt.ir.node import Node, TensorRef, is_index, make_node, per_definition
+from graphopt.ir.node import Node, TensorRef, is_index, make_node, per_definition, stored_attrs
 from graphopt.ir.shapes import Shape, decode_shape
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature, declared_attrs, op_signature
@@ -41,6 +41,8 @@ class Function:
         self._library = library
         # The outputs of an unknown op have no known order, so each gets the next free port.
         self._custom_ports: dict[str, list[str]] = {}
+        self._as_read: list[Node] = []
+        self._measured: tuple[list[Node], pb.FunctionDef] | None = None  # see `byte_size`
 
     @property
     def arguments(self) -> list[str]:
@@ -73,6 +75,10 @@ class Function:
         """The function's own attrs, such as `_noinline`."""
         return {name: decode_attr(self._proto.attr[name]) for name in sorted(self._proto.attr)}
 
+    def attr(self, name: str, default: Any) -> Any:
+        """One of `attrs`, without decoding the others, which may list the shape of every argument."""
+        return decode_attr(self._proto.attr[name]) if name in self._proto.attr else default
+
     def ops(self) -> list[str]:
         """The op of each node, arguments and results aside."""
         if "body" not in self.__dict__ or self.body is None:  # counting needs no parsing
@@ -82,7 +88,7 @@ class Function:
     def callees(self) -> set[str]:
         """The names of the functions that the body refers to."""
         nodes = self._unlinked_nodes() if self.body is None else self.body
-        return {name for node in nodes for name in called_functions(node, self._library)}
+        return set(functions_named_by(nodes, self._library))
 
     @cached_property
     def body(self) -> Graph | None:
@@ -108,15 +114,25 @@ class Function:
                     MALFORMED_INPUT.at(None, f"has no control output '{name}'", function=self.name)
                 )
         body = self._library.new_body(self.name, nodes.values())
-        body.defects = tuple(defects)
+        body.defects, self._as_read = tuple(defects), list(body)
         return body
 
     def copy_into(self, library: FunctionLibrary) -> Function:
         """The same function, edits included, for a copy of its graph."""
         return Function(self.to_proto() if "body" in self.__dict__ else self._proto, library)
 
+    def byte_size(self) -> int:
+        """The size of the FunctionDef. An edited body has to be converted, so `to_proto` gets the result."""
+        if "body" not in self.__dict__ or (nodes := list(self.body or ())) == self._as_read:
+            return self._proto.ByteSize()
+        self._measured = nodes, self.to_proto()
+        return self._measured[1].ByteSize()
+
     def to_proto(self) -> pb.FunctionDef:
         """A copy as a FunctionDef, nodes in execution order. A malformed body is left as it was read."""
+        measured, self._measured = self._measured, None
+        if measured and measured[0] == list(self.body or ()):
+            return measured[1]
         proto = pb.FunctionDef()
         proto.CopyFrom(self._proto)
         body = self.body
@@ -192,9 +208,10 @@ class Function:
         return f"{ref.node}:{self._custom_ports[ref.node][ref.port]}"
 
 
-def _port_ranges(node: Node) -> Iterator[tuple[str, range]]:
+@per_definition
+def _port_ranges(node: Node) -> list[tuple[str, range]]:
     """Each output argument's name, and the ports that it covers."""
-    start = 0
+    start, ranges = 0, []
     for argument in node.signature.outputs if node.signature else ():
         count = 1
         if argument.number_attr:
@@ -202,15 +219,22 @@ def _port_ranges(node: Node) -> Iterator[tuple[str, range]]:
         elif argument.type_list_attr:
             count = len(node.argument_dtypes([argument]) or ())
         stop = start + (count if isinstance(count, int) and 0 <= count < 2**31 else 0)
-        yield argument.name, range(start, stop)
+        ranges.append((argument.name, range(start, stop)))
         start = stop
+    return ranges
 
 
 def _boundary(name: str, op: str, index: int, argument: Argument) -> Node:
+    dtype = argument.dtype + (dtypes.REF_OFFSET if argument.is_ref else 0)
+    return make_node(name, _boundary_definition(op, index, dtype))
+
+
+@lru_cache(maxsize=4096)
+def _boundary_definition(op: str, index: int, dtype: int) -> Definition:
     proto = pb.NodeDef()
-    proto.attr["T"].type = argument.dtype + (dtypes.REF_OFFSET if argument.is_ref else 0)  # type: ignore[assignment]
+    proto.attr["T"].type = dtype  # type: ignore[assignment]
     proto.attr["index"].i = index
-    return make_node(name, Definition(op, proto, op_signature(op)))
+    return Definition(op, proto, op_signature(op))
 
 
 def count_ops(graph: Graph) -> dict[str, int]:
@@ -234,15 +258,29 @@ def callee(node: Node, graph: Graph) -> FunctionRef | None:
     return target if isinstance(target, FunctionRef) else None
 
 
+def plain_calls(nodes: Iterable[Node], graph: Graph) -> list[Node]:
+    """Those of the nodes that have a `callee`."""
+    functions = graph.functions
+    return [node for node in nodes if node.op in functions or (node.op in CALLS and callee(node, graph))]
+
+
 def called_functions(node: Node, graph: Graph | FunctionLibrary) -> list[str]:
     """The functions that `node` names, as its op or in an attr, whether or not the library has them."""
     return [node.op, *_named_in_attrs(node)] if node.op in graph.functions else [*_named_in_attrs(node)]
 
 
+def functions_named_by(nodes: Iterable[Node], graph: Graph | FunctionLibrary) -> list[str]:
+    """The `called_functions` of all these nodes, in no certain order."""
+    functions, candidates = graph.functions, [node for node in nodes if node.op != "Const"]
+    names = [node.op for node in candidates if node.op in functions]
+    return names + [name for found in map(_named_in_attrs, candidates) for name in found]
+
+
 @per_definition
 def _named_in_attrs(node: Node) -> list[str]:
-    names = []
-    pending = [] if node.op == "Const" else [node.attr(name) for name in node.attr_names]
+    names, attrs = [], {} if node.op == "Const" else stored_attrs(node)
+    holders = [name for name, value in attrs.items() if value.HasField("func") or value.list.func]
+    pending = [node.attr(name) for name in sorted(holders)]
     while pending:
         value = pending.pop()
         if isinstance(value, FunctionRef):

@@ -30,7 +30,7 @@ def gradient_paths(body: Graph) -> dict[str, int]:
     for node in body.execution_order():
         bits = 1 << node.attr("index") if node.op == ARG else 0
         for ref in () if node.op in _WITHOUT_GRADIENT else node.inputs:
-            if body.dtype(ref) in _DIFFERENTIABLE:
-                bits |= reached.get(ref.node, 0)
+            if (more := reached.get(ref.node)) and body.dtype(ref) in _DIFFERENTIABLE:
+                bits |= more
         reached[node.name] = bits
     return {node.name: reached[node.name] for node in body if node.op == RETVAL}

@@ -28,6 +28,7 @@ from graphopt.rewrite.protection import Protection
 from graphopt.schema import pb
 
 _Result = TypeVar("_Result")
+_NO_EDITS = Patch()
 _UNAWAITABLE = SWITCHES | RECVS | NEXT_ITERATIONS | {"PlaceholderWithDefault"}
 
 
@@ -178,8 +179,10 @@ class Rewriter:
     def commit(self) -> list[Node]:
         """Make the planned edits, and return the nodes that were put. The driver calls it after each pass."""
         graph, patch, replacements = self.graph, self._patch, self._replacements
-        self._patch, self._replacements = Patch(), None
         self._fresh_names.clear()
+        if replacements is None and patch == _NO_EDITS:
+            return []
+        self._patch, self._replacements = Patch(), None
         self.protected.check_forwarding(patch)
         added = [name for name, node in patch.nodes.items() if node.op != "Const" and name not in graph]
         try:

@@ -24,7 +24,7 @@ def _run(rw: Rewriter) -> None:
     for call in graph.execution_order():
         if not (target := callee(call, graph)) or not (function := graph.functions.get(target.name)):
             continue
-        if not unit_attr(call.attr, target.attrs.get, function.attrs.get):
+        if not unit_attr(call.attr, target.attrs.get, function.attr):
             continue
         if target.name in rw.job.calls.cached(_needing_xla):
             rw.skip(call, "its function has an op that only XLA runs")
