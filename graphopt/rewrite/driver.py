@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import cycle, islice
 
 from graphopt.analysis.interface import Interface
@@ -12,7 +13,7 @@ from graphopt.errors import Diagnostic, GraphoptError, InternalError, InvalidGra
 from graphopt.ir.graph import Graph, snapshots
 from graphopt.rewrite.checking import check_after, check_before, frame_faults
 from graphopt.rewrite.gradients import gradient_paths
-from graphopt.rewrite.growth import attempts, size_of
+from graphopt.rewrite.growth import attempts, copies_may_not_fit, size_of
 from graphopt.rewrite.job import Job
 from graphopt.rewrite.options import CallbackError, Options
 from graphopt.rewrite.outcome import Report, make_report
@@ -26,6 +27,11 @@ def rewrite(graph: Graph, stages: Stages, options: Options) -> Report:
     """Change `graph` in place. If anything is raised, it is as it was."""
     *hopeful, last = attempts(graph, options)
     try:
+        if hopeful and not options.pins and copies_may_not_fit(graph):
+            # An attempt with copies that then has to be undone would take most of the time.
+            with suppress(_GrewError, _RoomLeftError), graph.transaction():
+                driver = _Driver(graph, stages, replace(options, inlining="without copies"), may_grow=False)
+                return driver.run_unless_copies_fit()
         for each in hopeful:
             with suppress(_GrewError), graph.transaction():
                 return _Driver(graph, stages, each, may_grow=False).run()
@@ -47,9 +53,7 @@ def _prepare(job: Job, passes: Sequence[Pass]) -> Rewriter:
         top.interface = top.interface if finds_names else job.interface
         for each in passes:
             if each.finds_names == finds_names:
-                with _running(top, each):
-                    each.run(top)
-                    top.commit()
+                _run_as(top, each, _run_and_commit)
     return top
 
 
@@ -59,6 +63,10 @@ class _LostGradientError(GraphoptError):
 
 class _GrewError(GraphoptError):
     """Undoes an attempt at the whole rewrite."""
+
+
+class _RoomLeftError(GraphoptError):
+    """Undoes an attempt that was thriftier than it may need to be."""
 
 
 class _Driver:
@@ -85,12 +93,19 @@ class _Driver:
         for each in self.stages.finish:
             for rw in bodies:
                 self.run_pass(rw, each)
-        if self.max_size is not None and size_of(graph) > self.max_size:
+        self.room = 0 if self.max_size is None else self.max_size - size_of(graph)
+        if self.room < 0:
             raise _GrewError
         touched = self.job.touched_since(prepared_at)
         for rw in bodies:
             check_after(rw.graph, rw.protected.malformed, touched.get(rw.graph.function_name, set()))
         return make_report(self.job)
+
+    def run_unless_copies_fit(self) -> Report:
+        report = self.run()
+        if sum(each.bytes_withheld(self.top) for each in self.stages.simplify) <= self.room:
+            raise _RoomLeftError
+        return report
 
     def prepare(self) -> None:
         graph = self.graph
@@ -199,39 +214,31 @@ class _Driver:
             rw.note(f"The limit of {MAX_ROUNDS} rounds was reached, so another run may do more.")
 
     def run_pass(self, rw: Rewriter, each: Pass) -> None:
-        has_faults = any(name in rw.graph for name in rw.protected.malformed)
+        has_faults = rw.protected.malformed and any(name in rw.graph for name in rw.protected.malformed)
         if (has_faults and not each.tolerates_faults) or (rw, each.name) in self.barred:
             return
         self.progress(each.name if rw.is_top_level else f"{each.name} in {rw.graph.function_name}")
         rw.protected.is_enforced = not each.edits_protected
-        revision = self.graph.revision
-        with _running(rw, each), self.keeping_gradients(rw, each):
-            each.run(rw)
-            rw.commit()
-            if self.graph.revision != revision:
-                rw.prune()
+        _run_as(rw, each, self.run_keeping_gradients if rw.is_differentiable else _run_and_prune)
         rw.protected.is_enforced = True
 
-    @contextmanager
-    def keeping_gradients(self, rw: Rewriter, each: Pass) -> Iterator[None]:
+    def run_keeping_gradients(self, rw: Rewriter, each: Pass) -> None:
         """Undo a pass that cuts an argument off from a result, and bar it from this function."""
-        if not rw.is_differentiable:
-            yield
-            return
         if rw not in self.gradient_paths:
             self.gradient_paths[rw] = gradient_paths(rw.graph)
         before, revision = self.gradient_paths[rw], self.graph.revision
-        with suppress(_LostGradientError), rw.graph.transaction():
-            yield
-            after = before if self.graph.revision == revision else gradient_paths(rw.graph)
-            if any(reached & ~after[result] for result, reached in before.items()):
-                self.barred.add((rw, each.name))
-                rw.note(
-                    f"Left function '{rw.graph.function_name}' out of {each.name}, which would have turned a "
-                    "gradient of zero into None."
-                )
-                raise _LostGradientError
-        if (rw, each.name) in self.barred:
+        try:
+            with rw.graph.transaction():
+                _run_and_prune(rw, each)
+                after = before if self.graph.revision == revision else gradient_paths(rw.graph)
+                if after != before and any(reached & ~after[result] for result, reached in before.items()):
+                    raise _LostGradientError
+        except _LostGradientError:
+            self.barred.add((rw, each.name))
+            rw.note(
+                f"Left function '{rw.graph.function_name}' out of {each.name}, which would have turned a "
+                "gradient of zero into None."
+            )
             rw.forget_analyses()
 
 
@@ -239,15 +246,27 @@ def _check(graph: Graph) -> dict[str | None, list[Diagnostic]]:
     return {body.function_name: check_before(body) for body in graph.bodies()}
 
 
-@contextmanager
-def _running(rw: Rewriter, each: Pass) -> Iterator[None]:
+def _run_and_commit(rw: Rewriter, each: Pass) -> None:
+    each.run(rw)
+    rw.commit()
+
+
+def _run_and_prune(rw: Rewriter, each: Pass) -> None:
+    revision = rw.graph.revision
+    _run_and_commit(rw, each)
+    if rw.graph.revision != revision:
+        rw.prune()
+
+
+def _run_as(rw: Rewriter, each: Pass, run: Callable[[Rewriter, Pass], None]) -> None:
     """Log edits and skips under the pass's name, and blame it for a crash."""
     idle_name, rw.job.pass_name = rw.job.pass_name, each.name
     rw.record.start_pass(each.name)
     revision = rw.graph.revision
     try:
-        yield
-        rw.protected.check_changes(rw.graph, revision, rw.interface)
+        run(rw, each)
+        if rw.graph.revision != revision:
+            rw.protected.check_changes(rw.graph, revision, rw.interface)
     except InternalError as error:
         raise InternalError(f"in pass {each.name}, {error.args[0]}") from error
     except (GraphoptError, CallbackError, MemoryError):

@@ -28,6 +28,8 @@ class Pass(NamedTuple):
     """Whether it settles what the names in the options mean, and so runs before the interface is known."""
     mend: Callable[[Rewriter], None] | None = None
     """Runs before any pass if the loop frames are at fault, and may remove the fault."""
+    bytes_withheld: Callable[[Rewriter], int] = lambda _: 0
+    """A low estimate of what it would have added to a finished SavedModel, had it been free to copy."""
 
 
 class Stages(NamedTuple):

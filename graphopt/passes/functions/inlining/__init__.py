@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from graphopt.analysis.values.constants import Evaluator
 from graphopt.analysis.values.inference import Sweep
 from graphopt.ir.control_flow import ENTERS
-from graphopt.ir.function import callee
+from graphopt.ir.function import callee, plain_calls
 from graphopt.ir.node import Node
+from graphopt.passes.functions.inlining.copy_sizes import bytes_of_copies
 from graphopt.passes.functions.inlining.copying import BodyCopy
 from graphopt.passes.functions.inlining.obstacles import why_not_inlined
 from graphopt.passes.functions.inlining.taken_branches import CHOICES, call_taken_branch
@@ -30,7 +31,7 @@ def _run(rw: Rewriter) -> None:
 def _inline_calls(rw: Rewriter, frames: set[str]) -> None:
     """Commit once for each level of nesting. Each level looks only at the nodes that the last one added."""
     added: Iterable[Node] = rw.graph
-    while calls := sorted(node.name for node in added if callee(node, rw.graph)):
+    while calls := sorted(node.name for node in plain_calls(added, rw.graph)):
         for name in calls:
             _inline(rw, rw.graph[name], frames)
         added = rw.commit()
@@ -64,4 +65,5 @@ PASS = Pass(
     _run,
     reads_functions=True,
     tolerates_faults=True,
+    bytes_withheld=bytes_of_copies,
 )

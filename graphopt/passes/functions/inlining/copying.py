@@ -14,12 +14,12 @@ from graphopt.analysis.placement import placement
 from graphopt.ir.builder import NodeBuilder, in_place_of, make_identity
 from graphopt.ir.control_flow import ENTERS
 from graphopt.ir.function import ARG, RETVAL, Function
-from graphopt.ir.node import COLOCATION_ATTR, COLOCATION_PREFIX, Node, TensorRef
+from graphopt.ir.node import COLOCATION_ATTR, COLOCATION_PREFIX, Node, TensorRef, per_definition
 from graphopt.ops.traits import must_run
 from graphopt.passes.functions.inlining.obstacles import effects_to_await
 from graphopt.rewrite.rewriter import Rewriter
 
-_MAX_PREFIX = 200  # characters; deep nesting would otherwise make names, and the file, grow quadratically
+MAX_PREFIX = 200  # characters; deep nesting would otherwise make names, and the file, grow quadratically
 
 
 class BodyCopy:
@@ -27,7 +27,7 @@ class BodyCopy:
 
     def __init__(self, rw: Rewriter, call: Node, taken_frames: set[str]) -> None:
         self._rw, self._call, self._taken_frames = rw, call, taken_frames
-        self._prefix, self._device = call.name[:_MAX_PREFIX], placement(rw.graph, call)
+        self._prefix, self._device = call.name[:MAX_PREFIX], placement(rw.graph, call)
         # What the body's nodes and loops are called in the copy.
         self._names, self._frames = dict[str, str](), dict[str, str]()
 
@@ -93,7 +93,7 @@ class BodyCopy:
         rw.put(last.build())
 
     def _adapted(self, node: Node) -> Node:
-        """The node with its device, colocation and loop as they are called outside the function."""
+        """The definition for a copy of the node, with the device, colocation and loop that it has outside."""
         attrs: dict[str, object] = {}
         if node.colocation:
             targets = [self._names[target] for target in colocation_targets(node) if target in self._names]
@@ -103,8 +103,8 @@ class BodyCopy:
         # Shapes noted for one trace need not hold for this call, and an import would check them.
         is_annotated = node.op != "Const" and node.has_attr("_output_shapes")
         inherits = bool(self._device) and not node.device and not node.colocation
-        if not (attrs or is_annotated or inherits):
-            return node
+        if not (attrs or inherits):
+            return unannotated(node) if is_annotated else node
         return node.edited(attrs=attrs, without=["_output_shapes"], device=self._device if inherits else None)
 
     def _frame(self, inside: str) -> str:
@@ -115,3 +115,9 @@ class BodyCopy:
             self._taken_frames.add(name)
             self._frames[inside] = name
         return self._frames[inside]
+
+
+@per_definition
+def unannotated(node: Node) -> Node:
+    """A node of the same definition but for `_output_shapes`, which all its copies can share."""
+    return node.edited(without=["_output_shapes"])

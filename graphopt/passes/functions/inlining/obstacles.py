@@ -45,7 +45,7 @@ def why_not_inlined(
         return rw.protected[call.name]
     if (function := rw.graph.functions.get(name)) is None:
         return "its function is not in the library"
-    if attr := unit_attr(call.attr, target.attrs.get, function.attrs.get, despite=despite):
+    if attr := unit_attr(call.attr, target.attrs.get, function.attr, despite=despite):
         return f"it is marked {attr}"
     if name in calls.kept:
         return "its function has a node that is kept by name (--keep)"
@@ -56,9 +56,15 @@ def why_not_inlined(
         return "a copy of its function would only make the SavedModel larger"
     if rw.is_differentiable and _has_custom_gradient(rw.graph, call, name):
         return "its function has a gradient of its own"
+    return why_not_copied(calls, rw.graph, call, function)
+
+
+def why_not_copied(calls: CallGraph, graph: Graph, call: Node, function: Function) -> str | None:
+    """Those reasons of `why_not_inlined` that no option lifts."""
+    name = function.name
     if name in calls.recursive:
         return "its function is recursive"
-    if reason := calls.cached(obstacle_in_function, name) or _obstacle_at_call(rw.graph, call, function):
+    if reason := calls.cached(obstacle_in_function, name) or _obstacle_at_call(graph, call, function):
         return reason
     if not calls.has_one_use(name) and calls.cached(growth_if_flattened) > MAX_GROWTH:
         return f"inlining every call would add more than {MAX_GROWTH:,} nodes"
