@@ -45,6 +45,22 @@ def test_a_fault_in_a_pass_is_caught(tf, fault, tmp_path):
     pytest.fail("no program shows the fault")
 
 
+@pytest.mark.parametrize(
+    ("fault", "name"),
+    [("wrong-variable", "checkpoint"), ("wrong-lowering", "opencv"), ("wrong-payload", "--target")],
+)
+def test_a_fault_in_freezing_lowering_or_copying_is_caught(tf, fault, name, tmp_path):
+    from tests.tensor_programs.campaign import checks_for
+
+    for seed in range(0, 200, 2):
+        for key in (key for key in checks_for(seed, tmp_path) if name in key):
+            with seeded(fault):
+                fails_with_it = fails(checks_for(seed, tmp_path)[key])
+            if fails_with_it and not fails(checks_for(seed, tmp_path)[key]):
+                return
+    pytest.fail("no program shows the fault")
+
+
 @pytest.mark.parametrize("seed", range(max(6, COUNT // 16)))
 def test_program_with_variables(tf, seed, tmp_path):
     from tests.tensor_programs.variables import check_frozen

@@ -16,6 +16,7 @@ from collections import Counter
 from unittest import mock
 
 from graphopt.verification import samples
+from tests.fuzz.batches import summary
 from tests.fuzz.structural import TARGETS
 from tests.support.paths import ROOT
 
@@ -75,8 +76,7 @@ def main(target, first, stop):
                     flush=True,
                 )
     shutil.rmtree(folder, ignore_errors=True)
-    results = ", ".join(f"{name} {count:,}" for name, count in sorted(reached.items()))
-    print(f"{target}: {stop - first} inputs, {failures.total()} failed. Got to a result: {results}")
+    print(summary(target, stop - first, failures.total(), reached))
     return int(bool(failures))
 
 

@@ -1,7 +1,7 @@
 """Take one graph file through every command, with random options, and check what each must hold to."""
 
 from graphopt.targets.catalog import TARGETS
-from tests.fuzz.invoking import invoke
+from tests.fuzz.invoking import invoke, invoke_both_ways
 from tests.fuzz.mutations import graph_of
 from tests.fuzz.rewriting import MAX_ITERATIONS, Original
 
@@ -19,11 +19,11 @@ def through_every_command(dice, root, path):
     graph, folder = graph_of(root), path.parent
     names = [node.name for node in graph.node] or ["missing"]
     interface, verbose = _interface(dice, graph, names), ["--verbose"] * dice.chance(0.5)
-    results, written = {}, [path]
+    results, written, has_content = {}, [path], _has_content(graph)
 
-    def call(command, *arguments, forms=()):
-        form = [f"--format={dice.choice(forms)}"] if forms else []
-        results[command] = invoke(command, path, *arguments, *form)
+    def call(command, *arguments, forms=(), target=None):
+        line = [command, path, *arguments, *([f"--format={dice.choice(forms)}"] if forms else [])]
+        results[command] = invoke_both_ways(*line, target=target) if has_content else invoke(*line)
         return results[command].code
 
     saving = dice.choice([verbose, ["--save", folder / "out.npz"]])
@@ -33,7 +33,7 @@ def through_every_command(dice, root, path):
         target = folder / (command + dice.choice((".pb", ".pb", ".pb", ".pbtxt", ".meta", "")))
         options = dice.sample(_REWRITE_OPTIONS, dice.randrange(3))
         options += [f"--keep={dice.choice(names)}"] * dice.chance(0.1)
-        if call(command, target, *interface, *options, forms=_REPORTS) == 0:
+        if call(command, target, *interface, *options, forms=_REPORTS, target=target) == 0:
             written.append(target)
         if original.check_rewrite(command, target, options, results[command]):
             compared.append(f"compared-{command}")
@@ -46,6 +46,7 @@ def through_every_command(dice, root, path):
     call("diff", written[-1], *verbose, forms=_REPORTS)
     call("draw", "-o", folder / "picture.dot", *dice.choice(views))
     call("verify", written[-1], *interface, _FEW_ITERATIONS, *verbose, forms=_REPORTS)
+    compared += ["both ways"] * has_content
     return [*compared, *(command for command, result in results.items() if result.code != 2)]
 
 
@@ -62,10 +63,16 @@ def through_an_edit(dice, root, path):
         f"--rename={dice.choice((names[0], names[-1]))}={dice.choice(('new', dice.choice(names)))}",
     ))  # fmt: skip
     options = dice.choice(([runtime], [runtime], [edit], [runtime, edit]))
-    result = invoke("optimize", path, target, *interface, *options, f"--format={dice.choice(_REPORTS)}")
+    line = ["optimize", path, target, *interface, *options, f"--format={dice.choice(_REPORTS)}"]
+    result = invoke_both_ways(*line, target=target)
     compared = Original(path, interface).check_edit(target, options, result)
     linted = invoke("lint", path, *interface, runtime, f"--format={dice.choice(_FINDINGS)}")
     return ["optimize"] * (result.code != 2) + ["compared"] * compared + ["lint"] * (linted.code != 2)
+
+
+def _has_content(graph):
+    """Whether a tensor has bytes that could stay in the file."""
+    return any(attr.tensor.tensor_content for node in graph.node for attr in node.attr.values())
 
 
 def _interface(dice, graph, names):

@@ -1,7 +1,8 @@
 """Run one byte-level target under atheris, which steers its mutations by coverage.
 
-    python -m tests.fuzz.guided text SEED RUNS
+    python -m tests.fuzz.guided text FIRST STOP
 
+It tries STOP - FIRST inputs, with FIRST as the seed.
 It stops at the first input that fails, and keeps it in build/fuzz/.
 """
 
@@ -15,15 +16,15 @@ with atheris.instrument_imports(include=["graphopt"]):
     from tests.fuzz.readers import READERS
 
 
-def main(target, seed, runs):
-    reader, folder = READERS[target], FINDINGS / f"running-{target}"
+def main(target, first, stop):
+    reader, folder = READERS[target], FINDINGS / f"running-{target}-{first}"
     shutil.rmtree(folder, ignore_errors=True)
     (corpus := folder / "corpus").mkdir(parents=True)
     for number, data in enumerate(reader.seeds()):
         (corpus / str(number)).write_bytes(data)
     flags = {
-        "seed": seed + 1,  # to libFuzzer, 0 means any
-        "runs": runs,
+        "seed": first % 2**31 + 1,  # to libFuzzer, 0 means any
+        "runs": stop - first,
         "timeout": SECONDS,
         "artifact_prefix": f"{FINDINGS / target}-",
         "verbosity": 0,

@@ -10,6 +10,7 @@ import click
 
 from graphopt.cli.main import cli
 from graphopt.errors import GraphoptError, InternalError
+from tests.support.through_files import both_ways
 
 
 class Result(NamedTuple):
@@ -40,6 +41,15 @@ def invoke(name, *arguments):
             raise
         return Result(2, str(error), error)
     return Result(code, output.getvalue())
+
+
+def invoke_both_ways(name, *arguments, target=None):
+    """Run it again with every tensor left in its file. It must say and write the same."""
+    result, usual = both_ways(lambda: invoke(name, *arguments), target)
+    assert result[:2] == usual[:2], (
+        f"tensors that stay in their file change what {name} says\n{usual}\n{result}"
+    )
+    return result
 
 
 def _refuse_constant(name):

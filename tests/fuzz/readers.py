@@ -10,14 +10,16 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from graphopt.errors import FileError, InvalidGraphError
+from graphopt.files import writing
 from graphopt.files.lines import node_lines
 from graphopt.files.reading import read_graphs
-from graphopt.files.writing import encoded_size
+from graphopt.ir.stored import joined
 from graphopt.ir.tensors import StoredTensor, TensorError, encode_tensor
 from graphopt.runtime.npz import read_tensors
 from graphopt.schema import pb
 from tests.fuzz import checkpoints, graphs
 from tests.fuzz.values import DTYPES, Dice
+from tests.support.through_files import both_ways
 
 _SEEDS = 60
 _LONGEST_SEED = 1200  # bytes: a short input is both quicker and likelier to be changed where it matters
@@ -25,12 +27,25 @@ _MOST_ELEMENTS_COMPARED = 10_000
 
 
 def read_file(data, folder):
-    """Read a file, and encode it again in one of the forms."""
+    """Read a file, and encode it again in one of the forms. Leaving tensors in the file changes nothing."""
     (path := folder / "input").write_bytes(data)
-    with suppress(FileError, InvalidGraphError):
-        for graph in read_graphs(path):
-            encoded_size(graph, folder / ("out.pb", "out.pbtxt", "out.meta", "out")[len(data) % 4])
-        node_lines(path)
+    target = folder / ("out.pb", "out.pbtxt", "out.meta", "out")[len(data) % 4]
+    result, usual = both_ways(lambda: _encoded(path, target))
+    assert result == usual, "tensors that stay in their file change what is read"
+    if isinstance(usual, list):
+        with suppress(FileError, InvalidGraphError):
+            node_lines(path)
+
+
+def _encoded(path, target):
+    """The bytes that each graph would be saved as, or the refusal."""
+    try:
+        return [
+            joined(writing._content(graph, *writing.destination(graph, target), (), (), notes=[]))
+            for graph in read_graphs(path)
+        ]
+    except (FileError, InvalidGraphError) as error:
+        return str(error)
 
 
 def decode_tensor(data, _folder):

@@ -10,6 +10,7 @@ from graphopt.runtime.session import Session
 from graphopt.schema import pb
 from tests.fuzz import graphs
 from tests.fuzz.commands import through_an_edit, through_every_command
+from tests.fuzz.freezing import freezing
 from tests.fuzz.mutations import mutate
 from tests.fuzz.values import Dice
 
@@ -60,4 +61,4 @@ def kernels(seed, folder):
     return [*reached, "run"]
 
 
-TARGETS = {"commands": commands, "edits": edits, "kernels": kernels}
+TARGETS = {"commands": commands, "edits": edits, "freezing": freezing, "kernels": kernels}

@@ -118,6 +118,21 @@ def test_an_analysis_that_misleads_lint_and_the_passes_alike_is_caught(tmp_path,
         Original(path, ["--outputs=yes"])
 
 
+@pytest.mark.parametrize(
+    ("fault", "target", "complaint"),
+    [
+        ("wrong-variable", "freezing", "not the one that was saved"),
+        ("wrong-payload", "commands", "stay in their file"),
+        ("wrong-payload", "edits", "stay in their file"),
+    ],
+)
+def test_the_random_inputs_show_a_fault_in_weights(fault, target, complaint, tmp_path):
+    with seeded(fault), pytest.raises(AssertionError, match=complaint):
+        for seed in range(100):
+            (folder := tmp_path / str(seed)).mkdir()
+            structural.TARGETS[target](seed, folder)
+
+
 def test_the_random_inputs_show_a_fault_of_fold(tmp_path):
     with seeded("wrong-constant"), pytest.raises(AssertionError, match=DIFFER) as caught:
         for seed in range(100):

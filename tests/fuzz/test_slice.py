@@ -16,7 +16,8 @@ from tests.support.paths import ROOT
 
 @pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's cap on memory")
 @pytest.mark.parametrize(
-    ("target", "count", "kinds"), [("commands", 60, 11), ("edits", 60, 3), ("kernels", 600, 2)]
+    ("target", "count", "kinds"),
+    [("commands", 60, 12), ("edits", 60, 3), ("freezing", 60, 2), ("kernels", 600, 2)],
 )
 def test_structural_inputs(target, count, kinds):
     command = [sys.executable, "-m", "tests.fuzz.campaign", target, "0", str(count)]

@@ -6,6 +6,7 @@ Each step takes a tensor of shape [batch, time, channels] on a detour, and ends 
 size is baked in, read from a shape or left to a -1. Some programs have one step that mixes the examples.
 """
 
+import random
 import sys
 from unittest import mock
 
@@ -15,8 +16,9 @@ from tensorflow.python.ops import control_flow_util
 
 import graphopt
 from graphopt.schema import pb
-from tests.support import oracle
+from tests.support import freezing, oracle
 from tests.support.per_example import Examples
+from tests.support.thawing import Thawed
 
 MAX_DEPTH = 2
 
@@ -261,8 +263,24 @@ def check(seed):
         graphopt.optimize(graph, **options)
     rewrite, size = p.pick(graphopt.fold, graphopt.optimize), p.pick(3, 3, "dynamic", "dynamic", 1)
     story = f"{seed}: {p.batch} -> {size}, {p.time}x{p.channels}, {is_folded=}, {rewrite.__name__}, {p.steps}"
+    return _judge(p, size, story, lambda: (rewrite(graph, batch_size=size, **options), graph), is_folded)
+
+
+def check_frozen(seed, folder):
+    """The same with the weights in a checkpoint, and perhaps for a target. Lists what was compared."""
+    p = Program(seed)
+    model = Thawed(p.graph_def, random.Random(seed), folder / "thawed", [tf.float32])
+    name, rewrite = p.pick(*freezing.REWRITES.items(), *freezing.FOR_TARGETS.items())
+    size = p.pick(3, 3, "dynamic", "dynamic", 1)
+    options = {"outputs": ["y"], "inputs": list(p.feeds), "batch_size": size}
+    story = f"{seed}: {p.batch} -> {size}, {p.time}x{p.channels}, {name}, {p.steps}"
+    verdict = _judge(p, size, story, lambda: model.frozen(rewrite, **options))
+    return [verdict] + [f"{name} with a checkpoint"] * verdict.startswith("right")
+
+
+def _judge(p, size, story, rewrite, is_folded=False):
     try:
-        report = rewrite(graph, batch_size=size, **options)
+        report, graph = rewrite()
     except graphopt.InvalidArgumentError as error:
         # Among other axes of length one, `optimize` may have lost track of a batch of one.
         is_ambiguous = is_folded and p.batch == 1 and 1 in (p.time, p.channels)

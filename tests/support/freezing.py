@@ -1,8 +1,11 @@
 """Judge a frozen model by what TensorFlow computes from the original with its variables restored."""
 
+from functools import partial
+
 import graphopt
 from graphopt.ir.function import count_ops
 from graphopt.ops.traits import FILE_READERS, VARIABLES
+from graphopt.targets.catalog import TARGETS
 from tests.support import oracle
 
 REWRITES = {
@@ -10,6 +13,7 @@ REWRITES = {
     "fold": lambda graph, **options: graphopt.fold(graph, freeze=True, **options),
     "optimize": lambda graph, **options: graphopt.optimize(graph, freeze=True, **options),
 }
+FOR_TARGETS = {f"--target {name}": partial(graphopt.optimize, target=name, freeze=True) for name in TARGETS}
 
 
 # A loader's calls have a configuration of their own, under which TensorFlow fuses ops.

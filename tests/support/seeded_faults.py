@@ -10,6 +10,7 @@ import numpy as np
 
 from graphopt.analysis.deadness.checks import OUTPUT_NEVER_LIVE
 from graphopt.errors import InvalidArgumentError, InvalidGraphError
+from graphopt.ir import stored
 from graphopt.ir.builder import make_const
 from graphopt.ir.changes import Patch
 from graphopt.ir.graph import Graph
@@ -52,6 +53,10 @@ def _new_constants(cause, alter):
 
 def _plus_one(array):
     return array + np.ones_like(array) if array.dtype.kind in "iuf" else None
+
+
+def _reversed(array):
+    return np.flip(array) if array.dtype.kind == "f" else None
 
 
 def _last_bit_flipped(array):
@@ -99,6 +104,18 @@ def _call_other_branch(_graph, changes):
             yield node.edited(attrs={"f": otherwise if node.attr("f").name == then.name else then})
 
 
+def _reversed_payloads():
+    """Only those that are still in their file."""
+    with_payload = stored.with_payload
+
+    def faulty(data, find_route, payload):
+        if not isinstance(payload, stored.InMemory):
+            payload = stored.InMemory(np.frombuffer(payload.read(), np.uint8)[::-1].copy())
+        return with_payload(data, find_route, payload)
+
+    return mock.patch.object(stored, "with_payload", faulty)
+
+
 def _refusal(make_error):
     transaction = Graph.transaction
 
@@ -128,7 +145,14 @@ FAULTS = {
     "false-dead-output": lambda: _refusal(_never_live),
 }
 
+# These show only where a model is frozen, lowered or read from a file.
+FAULTS_BEYOND_SIMPLIFYING = {
+    "wrong-variable": lambda: _new_constants("freeze", _reversed),
+    "wrong-lowering": lambda: _new_constants("basic-arithmetic", _plus_one),
+    "wrong-payload": _reversed_payloads,
+}
+
 
 def seeded(name):
     """A context in which `fold` and `optimize` have this fault, in this process."""
-    return FAULTS[name]()
+    return (FAULTS | FAULTS_BEYOND_SIMPLIFYING)[name]()

@@ -7,6 +7,7 @@ that blocks, OpenCV must give the results of graphopt's Session, which other tes
 """
 
 import math
+import random
 import sys
 from collections import Counter
 
@@ -14,6 +15,7 @@ import numpy as np
 
 import graphopt
 from graphopt.analysis.values.inference import infer
+from tests.support import freezing, oracle
 from tests.support.listing import show
 from tests.support.sketch import Sketch, encoded
 
@@ -339,6 +341,31 @@ def judge(seed):
         )
         assert not fault, f"seed {seed}, passes={passes}, outputs {outputs}, {fault}\n{_brief(graph)}"
     return found
+
+
+def check_lowered(seed, folder):
+    """TensorFlow judges the program once it is frozen for a target. Lists what it compared."""
+    import tensorflow as tf
+
+    from tests.support.thawing import Thawed
+
+    program = Program(seed)
+    fetches, feeds = [f"{x}:0" for x in program.outputs], {f"{x}:0": v for x, v in program.feeds.items()}
+    name, rewrite = program.pick(*freezing.FOR_TARGETS.items())
+    model = Thawed(oracle.to_tensorflow(program.graph), random.Random(seed), folder / "thawed")
+    try:
+        with model.restored_session() as session:
+            expected = session.run(fetches, feeds)
+    except (ValueError, tf.errors.OpError):  # the generator does not know every limit of TensorFlow's kernels
+        return []
+    if not all(np.abs(each).max() < 1e4 for each in expected):
+        return []
+    report, graph = model.frozen(rewrite, outputs=program.outputs, inputs=list(program.feeds))
+    with oracle.open_session(oracle.to_tensorflow(graph)) as session:
+        actual = session.run(fetches, feeds)
+    problem = oracle.first_difference(fetches, [expected], [actual], oracle.rounding_in(report))
+    assert problem is None, f"seed {seed}, {name}, {problem}\n{_brief(graph)}"
+    return [f"{name} with a checkpoint"]
 
 
 def _brief(graph):

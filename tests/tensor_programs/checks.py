@@ -1,13 +1,23 @@
-"""What must hold of a program's rewrite. Each check raises AssertionError."""
+"""What must hold of a program's rewrite. Each check raises AssertionError, or says whether it compared."""
 
 import copy
+import dataclasses
 
 import tensorflow as tf
 
 import graphopt
+from graphopt import pipeline
 from graphopt.schema import pb
+from graphopt.targets.catalog import find_target
 from tests.support import oracle
+from tests.support.thawing import Thawed
+from tests.support.through_files import rewrite_file
 from tests.tensor_programs.program import run_all
+
+# What these make is protected only for the rest of their run, so a second run may simplify it.
+_LOWERINGS = {
+    each.name for target in ("onnx", "tflite", "opencv") for each in find_target(target).lowerings
+} - {each.name for each in pipeline.OPTIMIZE}
 
 
 def as_graph(graph_def):
@@ -15,13 +25,35 @@ def as_graph(graph_def):
 
 
 def check_rewrite(program, rewrite):
-    graph, options = as_graph(program.graph_def), program.options
-    unread = [value.node for value in program.outputs if not graph.consumers(value.node)]
+    graph = as_graph(program.graph_def)
+    return _check(program, rewrite, lambda: (rewrite(graph, **program.options), graph))
+
+
+def check_from_file(program, rewrite, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    (source := folder / "in.pb").write_bytes(program.graph_def.SerializeToString())
+    return _check(
+        program, rewrite, lambda: rewrite_file(source, folder / "out.pb", rewrite, **program.options)
+    )
+
+
+def check_frozen(program, rewrite, rng, folder):
+    """With its constants in a checkpoint. What is expected then comes from TensorFlow restoring that."""
+    model = Thawed(program.graph_def, rng, folder / "thawed")
+    with model.restored_session() as session:
+        program = dataclasses.replace(program, expected=run_all(session, program.fetches, program.feeds))
+    return _check(program, rewrite, lambda: model.frozen(rewrite, **program.options))
+
+
+def _check(program, rewrite, first_run):
+    """`first_run` gives the report and the rewritten graph."""
+    original, options = as_graph(program.graph_def), program.options
+    unread = [value.node for value in program.outputs if not original.consumers(value.node)]
     try:
-        report = rewrite(graph, **options)
+        report, graph = first_run()
     except (graphopt.InvalidArgumentError, graphopt.InvalidGraphError) as error:
         assert not imports_with_options(program), f"a valid graph is refused: {error}"
-        return
+        return False
     lost = [name for name in (*options.get("inputs", ()), *options.get("keep", ())) if not _has(graph, name)]
     assert not lost, f"{lost} had to stay"
     read = [name for name in unread if graph.consumers(name)]
@@ -36,8 +68,11 @@ def check_rewrite(program, rewrite):
     ]
     with session:
         compare(program, run_all(session, program.fetches, feeds), oracle.rounding_in(report))
+    if any(change.cause in _LOWERINGS for change in report.changes):
+        return True
     again = rewrite(graph, **{key: options[key] for key in ("outputs", "inputs", "keep") if key in options})
     assert not again.modified, f"a second run changes {[(c.name, c.cause) for c in again.changes[:3]]}"
+    return True
 
 
 def check_session(program):
@@ -46,10 +81,11 @@ def check_session(program):
         try:
             results.append(session.run(program.fetches, feeds))
         except graphopt.UnsupportedOpError:
-            return
+            return False
         except graphopt.RunError as error:
             results.append(error)
     compare(program, results, "numpy's kernels are not TensorFlow's")
+    return True
 
 
 def compare(program, actual, rounding):

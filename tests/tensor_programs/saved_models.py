@@ -4,15 +4,17 @@ One kind wraps a generated graph. The other is traced from a tf.Module, and is a
 """
 
 import random
-import shutil
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-import graphopt
-from tests.support import oracle
+from graphopt.ir.function import count_ops
+from graphopt.ops.traits import FILE_READERS, VARIABLES
+from tests.support import freezing, oracle
+from tests.support.through_files import rewrite_file
 from tests.tensor_programs import checks
 from tests.tensor_programs.body import declared
 
@@ -21,7 +23,7 @@ def check_wrapped(program, rewrite, folder):
     """One signature gives every output, and another the last. Inputs that nothing reads are in both."""
     placeholders = {node.name for node in program.graph_def.node if node.op == "Placeholder"}
     if any(value.node not in placeholders for value in program.fed):
-        return  # a signature's inputs are placeholders
+        return False  # a signature's inputs are placeholders
     model = SavedModel(saved_model_schema_version=1)
     graph_def = oracle.without_optimisers(program.graph_def)
     meta_graph = model.meta_graphs.add(graph_def=graph_def, meta_info_def={"tags": ["serve"]})
@@ -35,12 +37,13 @@ def check_wrapped(program, rewrite, folder):
     (folder / "before" / "saved_model.pb").write_bytes(model.SerializeToString())
     pins = program.options["pins"]
     if not checks.imports_with_options(program):
-        return
+        return False
     report = _rewrite_model(rewrite, folder, pins=pins, input_shapes=program.options["input_shapes"])
     feeds = [{name[:-2]: array for name, array in each.items() if name not in pins} for each in program.feeds]
     with _graph_loader(folder / "after") as serve:
         served = [serve("all", each) for each in feeds]
     checks.compare(program, served, oracle.rounding_in(report))
+    return True
 
 
 def _describe(info, value):
@@ -49,7 +52,7 @@ def _describe(info, value):
 
 
 class TracedModel:
-    """Saves a random tf.Module in `folder`, and notes what it does."""
+    """Saves a random tf.Module in `folder`."""
 
     def __init__(self, seed, folder):
         rng = random.Random(seed)
@@ -76,22 +79,34 @@ class TracedModel:
         }
         with _eager_optimisers_off():
             tf.saved_model.save(module, str(folder / "before"), signatures)
-        self.expected = self._behaviour(folder / "before", is_pinned=False)
+        self.freezings = rng.sample([*freezing.REWRITES.items(), *freezing.FOR_TARGETS.items()], 2)
+
+    @cached_property
+    def served(self):
+        return self._served(self.folder / "before", is_pinned=False)
+
+    @cached_property
+    def differentiated(self):
+        return self._differentiated(self.folder / "before")
 
     def check(self, rewrite):
         _rewrite_model(rewrite, self.folder, **self.options)
-        actual = self._behaviour(self.folder / "after", is_pinned="pins" in self.options)
-        for name, want in self.expected.items():
-            got = actual[name]
-            assert (want is None) == (got is None), f"{name}: {want} became {got}"
-            problem = want is not None and oracle.difference(want, got)
-            assert not problem, f"{name}: {problem}"
+        _compare(self.served, self._served(self.folder / "after", "pins" in self.options))
+        _compare(self.differentiated, self._differentiated(self.folder / "after"))
+        return True
 
-    def _behaviour(self, path, is_pinned):
-        feeds = {
-            "plain": {"x": self.x},
-            "scaled": {"x": self.x} | ({} if is_pinned else {"scale": self.scale}),
-        }
+    def check_frozen(self):
+        """Only the signatures are left to call. Returns the ways of freezing that were tried."""
+        for _, rewrite in self.freezings:
+            report, graph = rewrite_file(
+                self.folder / "before", self.folder / "after", rewrite, **self.options
+            )
+            assert report.frozen and (VARIABLES | FILE_READERS).isdisjoint(count_ops(graph))
+            actual = self._served(self.folder / "after", "pins" in self.options)
+            _compare(self.served, actual, oracle.rounding_in(report))
+        return [f"{name} with a checkpoint" for name, _ in self.freezings]
+
+    def _differentiated(self, path):
         with _eager_optimisers_off():
             module, x = tf.saved_model.load(str(path)), tf.constant(self.x)
             with tf.GradientTape() as tape:
@@ -101,13 +116,29 @@ class TracedModel:
             gradients = [
                 each if each is None else each + 0.0 for each in tape.gradient(y, [x, module.weight])
             ]
-            found = dict(zip(("y", "dy/dx", "dy/dw"), (y, *gradients), strict=True))
+            return dict(zip(("y", "dy/dx", "dy/dw"), (y, *gradients), strict=True))
+
+    def _served(self, path, is_pinned):
+        feeds = {
+            "plain": {"x": self.x},
+            "scaled": {"x": self.x} | ({} if is_pinned else {"scale": self.scale}),
+        }
+        with _eager_optimisers_off():
+            module, found = tf.saved_model.load(str(path)), {}
             for key, given in feeds.items():
                 assert module.signatures[key].structured_input_signature[1].keys() == given.keys()
                 results = module.signatures[key](**{name: tf.constant(v) for name, v in given.items()})
                 found |= {f"{key}/{name} in Python": value for name, value in results.items()}
         with _graph_loader(path) as serve:
             return found | {f"{key} in a session": serve(key, given) for key, given in feeds.items()}
+
+
+def _compare(expected, actual, rounding=None):
+    for name, want in expected.items():
+        got = actual[name]
+        assert (want is None) == (got is None), f"{name}: {want} became {got}"
+        problem = want is not None and oracle.difference(want, got, rounding)
+        assert not problem, f"{name}: {problem}"
 
 
 def _function(body, *specs):
@@ -144,11 +175,8 @@ def _random_layer(rng, weight):
 
 
 def _rewrite_model(rewrite, folder, **options):
-    graph = graphopt.load(folder / "before")
-    report = rewrite(graph, **options)
-    shutil.rmtree(folder / "after", ignore_errors=True)
-    graphopt.save(graph, f"{folder}/after/")
-    again = rewrite(graphopt.load(folder / "after"))
+    report, graph = rewrite_file(folder / "before", folder / "after", rewrite, **options)
+    again = rewrite(graph)
     assert not again.modified, f"a second run changes {[(c.name, c.cause) for c in again.changes[:3]]}"
     return report
 

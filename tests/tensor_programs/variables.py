@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 import tensorflow as tf
 
-import graphopt
 from tests.support import freezing
+from tests.support.through_files import rewrite_file
 
 v1 = tf.compat.v1
 SPEC = {
@@ -21,13 +21,15 @@ SPEC = {
 
 
 def check_frozen(seed, folder):
-    """Every way of freezing gives the bits that TensorFlow gives with the checkpoint restored."""
-    _save(random.Random(seed), folder / "model")
+    """Every way of freezing, and one target, gives what TensorFlow gives with the checkpoint restored."""
+    _save(rng := random.Random(seed), folder / "model")
     expected = freezing.restored(folder / "model", SPEC, seeds=4)
-    for rewrite in freezing.REWRITES.values():
-        graph = graphopt.load(folder / "model.meta")
-        report = rewrite(graph, outputs=SPEC["fetches"], keep_container=False)
+    rewrites = [*freezing.REWRITES.items(), rng.choice(list(freezing.FOR_TARGETS.items()))]
+    options = {"outputs": SPEC["fetches"], "keep_container": False}
+    for _, rewrite in rewrites:
+        report, graph = rewrite_file(folder / "model.meta", folder / "frozen.pb", rewrite, **options)
         freezing.assert_frozen(graph, report, SPEC, expected)
+    return [f"{name} with a checkpoint" for name, _ in rewrites]
 
 
 @contextmanager
