@@ -80,6 +80,11 @@ fuzz: $(VENV)/.base ## Try 120,000 damaged and mutated inputs (Linux)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
+.PHONY: soak
+soak: $(VENV)/.test $(VENV)/.oracle ## 20,000 random programs and 300,000 fuzzed inputs; ARGS="--seed 1 --scale 0.1" (Linux)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
+	$(BIN)/python -m tests.soak $(ARGS)
+
 .PHONY: test-oldest
 OLDEST ?= build/oldest
 test-oldest: ## Run test-fast on the oldest dependencies that pyproject.toml admits
