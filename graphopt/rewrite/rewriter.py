@@ -298,7 +298,9 @@ def _trace_flow(rw: Rewriter) -> Flow:
 
 
 def _unneeded(rw: Rewriter) -> list[str]:
-    needed = rw.graph.ancestors(rw.sinks())
-    return (
-        sorted([name for name in rw.graph.nodes if name not in needed]) if len(needed) < len(rw.graph) else []
-    )
+    """Striking nodes off takes half the look-ups of collecting the sinks' ancestors."""
+    left, pending = rw.graph.nodes.copy(), list(rw.sinks())
+    while pending:
+        if node := left.pop(pending.pop(), None):
+            pending += node.producers
+    return sorted(left)
