@@ -1,6 +1,5 @@
 """The one order in which nodes are visited and written, and another in which they are shown."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from operator import attrgetter
@@ -17,20 +16,19 @@ def sort_for_execution(nodes: Mapping[str, Node]) -> tuple[Node, ...]:
     # networkx's lexicographical sort is slower, and would need a copy of the graph without back edges.
     # Nodes are tried by name. One that lacks an input waits for it, and then goes on with its other inputs.
     order: list[Node] = []
-    unplaced = set(nodes)
-    waiters: defaultdict[str, list[_Attempt]] = defaultdict(list)
+    unplaced: dict[str, list[_Attempt] | None] = dict.fromkeys(nodes)  # each with those that wait for it
     woken: list[_Attempt] = []  # a heap, all of whose names come before those not yet tried
     for node in sorted(nodes.values(), key=_name_of):
         name, sources = node.name, iter(node.producers)
         while True:
             for source in sources:
                 if source in unplaced and not (node.op in MERGES and nodes[source].op in NEXT_ITERATIONS):
-                    waiters[source].append((name, node, sources))
+                    waiters = unplaced[source] = unplaced[source] or []
+                    waiters.append((name, node, sources))
                     break
             else:
                 order.append(node)
-                unplaced.remove(name)
-                for attempt in waiters.pop(name, ()):
+                for attempt in unplaced.pop(name) or ():
                     heappush(woken, attempt)
             if not woken:
                 break

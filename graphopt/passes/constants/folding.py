@@ -34,15 +34,14 @@ class _Folding:
 
     def __init__(self, rw: Rewriter) -> None:
         self.rw, self.graph, self.found = rw, rw.graph, rw.inference()
-        self.nodes = rw.graph.nodes
         self.all_affordable = True
         self.foldable: set[str] = set()
         self.needed: set[str] = set()
         self.read_ports: dict[str, set[int]] = {}
         self.awaited: set[str] = set()
-        self.sources: set[str] = set()
+        self.sources: dict[str, Node] = {}
         """The constant nodes that go once their readers are folded."""
-        self.unlisted: set[str] = set()
+        self.unlisted: dict[str, Node] = {}
         # Both are put last, when it is known which inputs still have readers.
         self.replacements: list[tuple[str, Node]] = []
         self.forwarded_controls: dict[str, list[str]] = {}
@@ -54,14 +53,15 @@ class _Folding:
         foldable, sources = self.foldable, self.sources
         for node, known in zip(order, self.found.outputs.values(), strict=True):
             if node.op == "Const":
-                sources.add(node.name)
+                sources[node.name] = node
             elif self.is_foldable(node, known):
                 foldable.add(node.name)
                 if all(map(is_constant, known)):
-                    sources.add(node.name)
+                    sources[node.name] = node
         if not foldable:
             return
-        sources.difference_update(rw.interface.roots, rw.protected)
+        for name in (*rw.interface.roots, *rw.protected):
+            sources.pop(name, None)
         self.unlisted = sources.copy()
         self.anchors = Anchors(rw, foldable)
         self.needed = rw.sinks()
@@ -235,10 +235,9 @@ class _Folding:
         found, pending = [], [start]
         while pending:
             for ref in pending.pop().inputs:
-                if (name := ref.node) in unlisted:
-                    unlisted.remove(name)
+                if source := unlisted.pop(name := ref.node, None):
                     found.append(name)
-                    pending.append(self.nodes[name])
+                    pending.append(source)
                     if name in folds:
                         found += folds[name].replaced
         return tuple(sorted(found))

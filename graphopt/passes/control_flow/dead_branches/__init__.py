@@ -68,9 +68,10 @@ def _has_trivial_control_flow(liveness: Liveness) -> bool:
     if any(loop.onward == FALSE and frame != ROOT for frame, loop in liveness.loops.items()):
         return True
     return any(
-        (node.op in MERGES and len(node.inputs) == 1)
+        node.name in liveness.conditional
+        for node in liveness.graph
+        if (node.op in MERGES and len(node.inputs) == 1)
         or (node.op == "_SwitchN" and node.attr("num_outs", 0) == 1)
-        for node in map(liveness.graph.nodes.__getitem__, liveness.conditional)
     )
 
 
