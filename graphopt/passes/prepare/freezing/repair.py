@@ -21,7 +21,8 @@ from graphopt.rewrite.stages import Pass
 
 def _run(rw: Rewriter) -> None:
     graph = rw.graph
-    taken = {node.inputs[i] for node in graph for i in _resource_inputs(node) if i < len(node.inputs)}
+    readers = [node for node in graph if node.inputs]
+    taken = {node.inputs[i] for node in readers for i in _resource_inputs(node) if i < len(node.inputs)}
     if not (plain := {tensor for tensor in taken if _is_from_const(graph, tensor)}):
         return
     handles = Handles(graph, graph.ancestors(rw.interface.roots))
