@@ -30,7 +30,7 @@ def encode_shape(shape: Shape, proto: pb.TensorShapeProto) -> None:
     if shape is None:
         proto.unknown_rank = True
     for size in shape or ():
-        proto.dim.add(size=-1 if size is None else size)
+        proto.dim.add().size = -1 if size is None else size
 
 
 def format_shape(shape: Shape) -> str:

@@ -74,6 +74,8 @@ class Known:
 
         None if even their number is unknown, or is too large for a shape, an axis list or paddings.
         """
+        if self.shape == () and (value := self.value) is not None:
+            return (value.item(),)
         size = 1
         for dim in (None,) if self.shape is None else self.shape:
             if dim is None:

@@ -175,7 +175,7 @@ def _action(change: Change) -> str:
 def _tally(changes: Iterable[Change]) -> dict[str, dict[str, int]]:
     """How many edits of each kind each pass made, in the order that the passes first made one."""
     passes: dict[str, dict[str, int]] = {}
-    for (cause, action), edits in Counter((change.cause, _action(change)) for change in changes).items():
+    for (cause, action), edits in Counter([(each.cause, _action(each)) for each in changes]).items():
         counts = passes.setdefault(cause, dict.fromkeys((*_ACTIONS, "removed_functions"), 0))
         counts[action if action in _ACTIONS else "removed_functions"] = edits
     return passes

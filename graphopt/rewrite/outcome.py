@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphopt.analysis.interface import find_inputs, placeholders
 from graphopt.analysis.values.constants import WORK_LIMIT_REACHED
 from graphopt.errors import Diagnostic, some_names
-from graphopt.ir.changes import Change, ContainerChanged, FunctionAdded
+from graphopt.ir.changes import Change, ContainerChanged
 from graphopt.ir.function import count_ops
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import TensorRef
@@ -210,8 +210,8 @@ def make_report(job: Job) -> Report:
         folds=tuple(fold for record in records for fold in sorted(record.folds.values())),
         skips=tuple(skip for record in records for skip in record.all_skips()),
         notes=tuple(dict.fromkeys(note for record in records for note in record.notes)),
-        changes=tuple(each for each in log if not isinstance(each, FunctionAdded | ContainerChanged)),
-        container_changed=any(isinstance(each, ContainerChanged) for each in log),
+        changes=tuple([each for each in log if type(each) is Change]),
+        container_changed=ContainerChanged in map(type, log),
         frozen=job.frozen,
         batch=job.batch,
         renamed=dict(job.options.rename),

@@ -96,6 +96,8 @@ class Conditions:
 
     def _origin(self, tensor: TensorRef) -> TensorRef:
         """The tensor behind any copies and reshapes. It stops at a LoopCond, of which more may be known."""
+        if tensor in self._origins:
+            return self._origins[tensor]
         chain = []
         while tensor not in self._origins:
             chain.append(tensor)

@@ -82,7 +82,7 @@ class Liveness:
         self.conditional: dict[str, int] = {}
         """When each node runs, in execution order. Those left out always do, and have only live outputs."""
         self._edges = dict.fromkeys(missing, UNKNOWN)  # where a node's edges differ from the node
-        self._outputs: dict[TensorRef, int] = {}  # where one output differs from the other edges
+        self._outputs: dict[tuple[str, int], int] = {}  # where one output differs from the other edges
         self._entries: dict[str, int] = {}
         self._sure: dict[tuple[int, str], bool] = {}
         self._exits: dict[tuple[int, str], int] = {}
@@ -222,7 +222,7 @@ class Liveness:
             self._edges[node.name] = UNKNOWN
             return
         for port, chosen in enumerate(self._conditions.choices(node, count)):
-            self._outputs[TensorRef(node.name, port)] = self.predicates.both(runs, chosen)
+            self._outputs[node.name, port] = self.predicates.both(runs, chosen)
 
     def _merge(self, node: Node) -> int:
         name, nodes, predicates, stalling = node.name, self.graph.nodes, self.predicates, self.stalling

@@ -199,8 +199,14 @@ class Sweep:
 
     def visit_merge(self, node: Node, inputs: list[Known]) -> list[Known]:
         nodes, seen = self.graph.nodes, self.found.outputs
-        live = [index for index, known in enumerate(inputs) if known is not _DEAD]
-        back_edges = {i for i, ref in enumerate(node.inputs) if nodes[ref.node].op in NEXT_ITERATIONS}
+        live, back_edges = [], set()
+        for index, ref in enumerate(node.inputs):
+            if inputs[index] is not _DEAD:
+                live.append(index)
+            if nodes[ref.node].op in NEXT_ITERATIONS:
+                back_edges.add(index)
+        if len(live) > 1 and not back_edges:
+            return [Known(reduce(common_shape, [inputs[index].shape for index in live])), SCALAR]
         if back_edges:
             self.loop_merges.add(node.name)
         earlier = seen[node.name][:1] if back_edges and node.name in seen else ()
