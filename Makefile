@@ -95,7 +95,7 @@ test-oldest: ## Run test-fast on the oldest dependencies that pyproject.toml adm
 
 .PHONY: bench bench-speed bench-scale bench-million bench-nodes bench-inference bench-verify bench-runtimes
 .PHONY: bench-families bench-forms bench-batches bench-coverage op-lists
-.PHONY: bench-weights bench-targets bench-freezing bench-docs
+.PHONY: bench-large bench-weights bench-targets bench-freezing bench-docs
 WORKLOADS ?= build/workloads
 ZOO ?= build/zoo
 SMALL_MODELS ?= build/small-models
@@ -103,11 +103,14 @@ EXPORTS ?= build/exports
 RECORD := $(BIN)/python -m benchmarks.record
 
 bench: ## Run every benchmark but bench-million, even past a missed target
-	@$(MAKE) --no-print-directory --keep-going bench-speed bench-scale bench-nodes bench-inference bench-verify \
+	@$(MAKE) --no-print-directory --keep-going bench-speed bench-large bench-scale bench-nodes bench-inference bench-verify \
 		bench-runtimes bench-targets bench-families bench-forms bench-batches bench-coverage bench-freezing bench-weights
 
 bench-speed: $(VENV)/.oracle $(WORKLOADS)/RUN.json ## Time and memory against Grappler
 	$(RECORD) run speed benchmarks.speed $(WORKLOADS) $(ARGS)
+
+bench-large: $(WORKLOADS)/RUN.json $(WORKLOADS)/gigabyte ## Models that are mostly weights
+	$(RECORD) run large benchmarks.large_models $(WORKLOADS)/vgg16.pb $(WORKLOADS)/gigabyte $(ARGS)
 
 bench-scale: $(VENV)/.base ## Every command at ten times the nodes, on awkward shapes
 	$(RECORD) run scale benchmarks.scale $(ARGS)
@@ -153,6 +156,9 @@ bench-docs: $(VENV)/.base ## Copy the latest results into docs/benchmarks.md
 
 $(WORKLOADS)/RUN.json: | $(VENV)/.oracle
 	$(BIN)/python -m benchmarks.workloads $(WORKLOADS)
+
+$(WORKLOADS)/gigabyte: | $(VENV)/.oracle
+	$(BIN)/python -c "from benchmarks.workloads import export_gigabyte; export_gigabyte('$@')"
 
 $(ZOO)/RUN.json: | $(VENV)/.oracle
 	$(BIN)/python -m benchmarks.zoo $(ZOO)

@@ -2,12 +2,11 @@
 
 import argparse
 import json
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.processes import compile_graphopt, measure, median
+from benchmarks.processes import compile_graphopt, measure, median, time_ratio
 from benchmarks.tables import conclude, judged, print_table
 
 TIMED, SPEED, MEMORY = "resnet50", 8, 0.15
@@ -20,8 +19,8 @@ def cost_row(model, out, repeats):
         (measure("graphopt", "freeze", model, out), measure("benchmarks.freezing_peer", model, out))
         for _ in range(repeats)
     ]
-    ours, theirs = map(median, zip(*rounds, strict=True))
-    speed = statistics.median(peer.seconds / own.seconds for own, peer in rounds)
+    own_runs, peer_runs = zip(*rounds, strict=True)
+    ours, theirs, speed = median(own_runs), median(peer_runs), time_ratio(peer_runs, own_runs)
     share = ours.megabytes / theirs.megabytes
     return [
         model.name,

@@ -23,29 +23,41 @@ class Usage(NamedTuple):
     megabytes: float
     output: str = ""
     cpu_seconds: float = 0.0
+    megabytes_read: float = 0.0
 
 
 def measure(module, *arguments, exit_codes=(0,)):
     """Run `python -m module`. Any other exit code ends the benchmark, since the time would mean nothing."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
+        read, start = _bytes_read(), time.perf_counter()
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
         _, status, resources = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
+        seconds, read = time.perf_counter() - start, _bytes_read() - read
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
         errors.seek(0)
         if process.returncode not in exit_codes:
             sys.exit(f"`{' '.join(command)}` exited with {process.returncode}:\n{errors.read()[-2000:]}")
         cpu_seconds = resources.ru_utime + resources.ru_stime
-        return Usage(seconds, resources.ru_maxrss * _RSS_UNIT / 1e6, output.read(4096), cpu_seconds)
+        peak = resources.ru_maxrss * _RSS_UNIT
+        return Usage(seconds, peak / 1e6, output.read(4096), cpu_seconds, read / 1e6)
+
+
+def _bytes_read():
+    """By this process and the children that it has waited for. Only Linux tells."""
+    return int(Path("/proc/self/io").read_text().split()[1]) if os.path.exists("/proc/self/io") else 0
 
 
 def median(runs):
     """The median times and the median peak of several runs."""
-    fields = ("seconds", "megabytes", "cpu_seconds")
+    fields = ("seconds", "megabytes", "cpu_seconds", "megabytes_read")
     return Usage(**{field: statistics.median(getattr(run, field) for run in runs) for field in fields})
+
+
+def time_ratio(runs, others):
+    """The median, over the rounds, of one program's time divided by another's."""
+    return statistics.median(run.seconds / other.seconds for run, other in zip(runs, others, strict=True))
 
 
 def compile_graphopt():

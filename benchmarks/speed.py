@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.processes import compile_graphopt, measure, median
+from benchmarks.processes import compile_graphopt, measure, median, time_ratio
 from benchmarks.tables import conclude, judged, print_table
 
 
@@ -19,7 +19,7 @@ class Target(NamedTuple):
     memory: float
 
 
-MODEL, SYNTHETIC = Target(speed=5, memory=0.25), Target(speed=3, memory=0.5)
+MODEL, SYNTHETIC = Target(speed=5, memory=0.25), Target(speed=4, memory=0.5)
 OPTIMIZE_TO_FOLD, CHECK_TO_FOLD = 2, 1
 CHECKS = ("lint", "check-deadness")
 
@@ -47,9 +47,7 @@ class Workload:
         out.unlink(missing_ok=True)
 
     def ratio(self, a, b):
-        """The median, over the rounds, of one program's time divided by another's."""
-        pairs = zip(self.runs[a], self.runs[b], strict=True)
-        return statistics.median(first.seconds / second.seconds for first, second in pairs)
+        return time_ratio(self.runs[a], self.runs[b])
 
     def seconds(self, program):
         """The median time, as text."""

@@ -83,6 +83,25 @@ def recurrent(lower_control_flow):
     return freeze(model, (None, 20, 32), lower_control_flow=lower_control_flow)
 
 
+def export_gigabyte(path):
+    """A SavedModel with 1 GB of variables: an embedding of 200 MB, and 24 pairs of dense layers."""
+    model, seeded = tf.Module(), tf.random.Generator.from_seed(0)
+
+    def weight(*shape):
+        return tf.Variable(seeded.normal(shape, stddev=0.02))
+
+    def serve(tokens):
+        x = tf.gather(model.embedding, tokens)
+        for widen, bias, narrow in model.blocks:
+            x += tf.nn.relu(x @ widen + bias) @ narrow
+        return x
+
+    model.embedding = weight(48_000, 1024)
+    model.blocks = [(weight(1024, 4096), weight(4096), weight(4096, 1024)) for _ in range(24)]
+    model.serve = tf.function(serve, input_signature=[tf.TensorSpec([None], tf.int32)])
+    tf.saved_model.save(model, path, signatures=model.serve)
+
+
 def synthetic(blocks):
     graph = shapes.synthetic(blocks)
     feeds = {"x:0": {"dtype": "float32", "shape": [4]}}

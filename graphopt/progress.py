@@ -15,7 +15,7 @@ _Item = TypeVar("_Item")
 
 
 class Gauge(NamedTuple):
-    total: int
+    total: int | None
     unit: str
     done: Callable[[], int]
     """Called from another thread."""
@@ -33,8 +33,8 @@ class Status:
 WATCHED: ContextVar[Status | None] = ContextVar("status", default=None)
 
 
-def measure(total: int, unit: str, done: Callable[[], int]) -> None:
-    """From now on, the work has `done()` of its `total` behind it."""
+def measure(total: int | None, unit: str, done: Callable[[], int]) -> None:
+    """From now on, the work has `done()` of its `total` behind it. A total of None is unknown."""
     if status := WATCHED.get():
         status.gauge = Gauge(total, unit, done)
 

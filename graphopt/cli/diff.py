@@ -9,6 +9,7 @@ import click
 
 from graphopt.cli import options
 from graphopt.cli.destinations import check_destination
+from graphopt.cli.progress import progress
 from graphopt.cli.terminal import screen
 
 if TYPE_CHECKING:
@@ -49,12 +50,18 @@ def command(
         if (sides := _read_for_git(paths, tags)) is None:
             return
     elif len(paths) == 2:
-        sides = [(path, read_graph(path, tags=tags)) for path in paths]
+        sides = []
+        with progress() as step:
+            for path in paths:
+                step(f"reading {path}")
+                sides.append((path, read_graph(path, tags=tags)))
     else:
         raise click.UsageError(f"Expected two graphs, A and B, but got {len(paths)}.")
     (before, old), (after, new) = sides
     check_destination(report_path, "--report", old, new)
-    difference = diff(old, new)
+    with progress() as step:
+        step("comparing")
+        difference = diff(old, new)
     color, width = screen(report_path)
     text = render_diff(
         difference, form=form, before=before, after=after, verbose=verbose, color=color, width=width

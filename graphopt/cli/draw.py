@@ -9,6 +9,7 @@ import click
 
 from graphopt.cli import options
 from graphopt.cli.destinations import check_destination
+from graphopt.cli.progress import progress
 from graphopt.errors import FileError, did_you_mean
 
 if TYPE_CHECKING:
@@ -75,14 +76,19 @@ def command(
             f"{'--as-stored' if as_stored else '--function'} draws all nodes as they are. "
             "Leave it out to use --signature, --outputs or --input-shape."
         )
-    graph, caption = _read(path, tags, function)
-    with options.about(path):
-        if against is None:
-            source = draw_liveness(graph, caption, view)
-        else:
-            earlier, earlier_caption = _read(against, tags, function)
-            source = draw_change(earlier, graph, (earlier_caption, caption), view)
-    write_file(output, lay_out(source, form))
+    with progress() as step:
+        step(f"reading {path}")
+        graph, caption = _read(path, tags, function)
+        step("drawing")
+        with options.about(path):
+            if against is None:
+                source = draw_liveness(graph, caption, view)
+            else:
+                earlier, earlier_caption = _read(against, tags, function)
+                source = draw_change(earlier, graph, (earlier_caption, caption), view)
+        step("laying out")
+        picture = lay_out(source, form)
+    write_file(output, picture)
 
 
 def _read(path: str, tags: tuple[str, ...] | None, function: str | None) -> tuple[Graph, str]:

@@ -10,6 +10,7 @@ import click
 
 from graphopt.cli import options
 from graphopt.cli.destinations import check_destination
+from graphopt.cli.progress import progress
 from graphopt.cli.stacking import stacked
 from graphopt.cli.terminal import screen
 
@@ -66,7 +67,9 @@ def run_checks(
     if layer.target is not None:
         find_target(layer.target)
     finder = ConfigFinder(config)
-    results = check_paths(paths, layer, finder, adjust=adjust, jobs=jobs, only_graphs=only_graphs)
+    with progress() as step:
+        step("checking")
+        results = check_paths(paths, layer, finder, adjust=adjust, jobs=jobs, only_graphs=only_graphs)
     _finish(results, form, report_path)
 
 

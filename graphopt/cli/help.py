@@ -17,9 +17,8 @@ class GroupedCommand(click.Command):
     """A command whose help has a heading for each group. An option in none is listed last."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {
-            param.opts[-1]: record for param in self.get_params(ctx) if (record := param.get_help_record(ctx))
-        }
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        records = {option.opts[-1]: record for option in options if (record := option.get_help_record(ctx))}
         for title, names in (*_GROUPS.items(), (_REST, " ".join(records))):
             if rows := [records.pop(name) for name in names.split() if name in records]:
                 with formatter.section(title):

@@ -9,6 +9,7 @@ import click
 
 from graphopt.cli import options
 from graphopt.cli.destinations import check_destination
+from graphopt.cli.progress import progress
 from graphopt.cli.terminal import screen
 
 if TYPE_CHECKING:
@@ -50,19 +51,22 @@ def command(
 
     choice = Choice(signature, outputs, input_shapes)
     color, width = screen(report_path)
-    try:
-        graph = read_graph(path, tags=tags)
-    except NotAGraphError:
-        # With options that only a graph can answer, the error says which file to pass.
-        if any(choice) or checkpoint or not is_checkpoint(Path(path)):
-            raise
-        check_destination(report_path, "--report", Path(path))
-        saved = open_checkpoint(path)
-        text = render_checkpoint(saved, form=form, path=path, verbose=verbose, color=color, width=width)
-    else:
-        check_destination(report_path, "--report", graph)
-        with options.about(path):
-            text = render_inspection(
-                graph, choice, checkpoint, form=form, path=path, verbose=verbose, color=color, width=width
-            )
+    with progress() as step:
+        step(f"reading {path}")
+        try:
+            graph = read_graph(path, tags=tags)
+        except NotAGraphError:
+            # With options that only a graph can answer, the error says which file to pass.
+            if any(choice) or checkpoint or not is_checkpoint(Path(path)):
+                raise
+            check_destination(report_path, "--report", Path(path))
+            saved = open_checkpoint(path)
+            text = render_checkpoint(saved, form=form, path=path, verbose=verbose, color=color, width=width)
+        else:
+            check_destination(report_path, "--report", graph)
+            step("inspecting")
+            with options.about(path):
+                text = render_inspection(
+                    graph, choice, checkpoint, form=form, path=path, verbose=verbose, color=color, width=width
+                )
     options.emit(text, report_path)

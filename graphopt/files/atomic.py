@@ -10,7 +10,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from graphopt import progress
 from graphopt.files.errors import WriteError
+from graphopt.files.stamps import stamp_of
 
 _STAGING_PREFIX = ".graphopt-"
 _REMEDIES = {
@@ -80,9 +82,14 @@ def copy(source: Path, destination: Path) -> None:
         destination.mkdir(mode | stat.S_IRWXU, exist_ok=True)
         return
     destination.touch(mode, exist_ok=False)  # what is there may be a hard link to a file that must stay
+    progress.measure(source.stat().st_size, progress.BYTES, lambda: _size_so_far(destination))
     shutil.copyfile(source, destination)
     with destination.open("r+b") as file:
         os.fsync(file.fileno())
+
+
+def _size_so_far(path: Path) -> int:
+    return stamp.size if (stamp := stamp_of(path)) else 0
 
 
 def preserve(source: Path, destination: Path) -> None:

@@ -63,6 +63,7 @@ def read_into_memory(file: BinaryIO, start: int, size: int) -> Payload:
     data = np.empty(size, np.uint8)  # numpy asks for huge pages, which fill several times as fast
     file.seek(start)
     file.readinto(data)  # type: ignore[attr-defined]
+    data.flags.writeable = False
     return stored.InMemory(data)
 
 

@@ -18,6 +18,7 @@ from graphopt.ir.container import ServingSignature
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import TensorRef
 from graphopt.ir.shapes import Shape, are_compatible, decode_shape, encode_shape
+from graphopt.ir.stored import Piece
 from graphopt.schema import pb
 
 
@@ -40,7 +41,7 @@ class MetaGraph:
     """What `dangling` found in the file as it was read."""
     input_shapes: Mapping[TensorRef, Shape] = field(default_factory=dict)
     """What each signature input declared when the signatures last agreed with the graph."""
-    frozen_files: Mapping[str, bytes] | None = None
+    frozen_files: Mapping[str, list[Piece]] | None = None
     """Once frozen, the files that take the place of the old checkpoint and assets, by their paths."""
 
     def arrived_with(self, graph: Graph) -> MetaGraph:

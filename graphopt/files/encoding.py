@@ -16,22 +16,28 @@ _GRAPH_FIELD = _META_GRAPHS_FIELD = 2
 
 
 def encode(
-    form: Form, graph: Graph, meta_graph: pb.MetaGraphDef, siblings: Siblings | None, losses: Counter[str]
+    form: Form, graph: Graph, meta_graph: pb.MetaGraphDef, siblings: Siblings | None, notes: list[str]
 ) -> Iterable[Piece]:
-    """The file's content. `meta_graph` comes without its graph_def. `losses` counts what text cannot hold.
+    """The file's content. `meta_graph` comes without its graph_def.
 
-    A binary form comes as a list, whose size is known before any weight is read.
+    A binary form comes as a list, whose size is known before any weight is read. Text comes
+    as it is printed, and at its end `notes` gets what text cannot hold.
     """
     pieces = list(pieces_of(graph))
     if form.root is not pb.GraphDef:
         pieces = _meta_graph(pieces, meta_graph)
     if form.root is pb.SavedModel:
         pieces = list(_saved_model(pieces, siblings))
-    if not form.is_text:
-        return pieces
+    return _text(form, pieces, notes) if form.is_text else pieces
+
+
+def _text(form: Form, pieces: list[Piece], notes: list[str]) -> Iterator[bytes]:
     from graphopt.files.text_printing import print_text
 
-    return print_text(form.root.FromString(joined(pieces)), losses)
+    losses = Counter[str]()
+    yield from print_text(form.root.FromString(joined(pieces)), losses)
+    for loss, count in sorted(losses.items()):
+        notes.append(f"Text cannot hold {loss}, so it is left out ({count}x). A binary file keeps it.")
 
 
 def _field(number: int, pieces: list[Piece]) -> list[Piece]:

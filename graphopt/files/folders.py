@@ -10,6 +10,7 @@ from graphopt.files.container import MetaGraph
 from graphopt.files.forms import MODEL_FILES, model_file
 from graphopt.files.overwriting import FolderPlan
 from graphopt.files.parts import FINGERPRINT, PARTS, real
+from graphopt.ir.stored import blocks_of
 
 _FINGERPRINT_NOTE = f"{FINGERPRINT} identified the original, so it is left out. Loading does not need it."
 
@@ -40,9 +41,9 @@ def _write_whole_folder(
             if place != text_model:
                 atomic.preserve(file.parent / place, staged / place)
         for place, original in plan.copies.items():
-            if isinstance(original, bytes):
+            if isinstance(original, list):
                 (staged / place).parent.mkdir(exist_ok=True)
-                atomic.write_file(staged / place, [original], shown_as=file.parent / place)
+                atomic.write_file(staged / place, blocks_of(original), shown_as=file.parent / place)
             else:
                 atomic.copy(original, staged / place)
         size = atomic.write_file(staged / file.name, content, shown_as=file)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from graphopt.files.container import MetaGraph, Siblings
 from graphopt.files.references import LOADER_SIGNATURES, MAIN_OP_COLLECTION, parsed
 from graphopt.ir.serializing import serialize
+from graphopt.ir.stored import Piece
 from graphopt.schema import pb
 
 
@@ -44,7 +45,7 @@ def with_saver(
     container: MetaGraph,
     saver: pb.SaverDef,
     variables: Iterable[pb.VariableDef],
-    checkpoint: Mapping[str, bytes],
+    checkpoint: Mapping[str, list[Piece]],
 ) -> MetaGraph:
     """The same, with variables. `checkpoint` has the content of each file by the ending of its name."""
     proto = copy.deepcopy(container.proto)

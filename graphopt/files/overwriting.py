@@ -14,12 +14,13 @@ from graphopt.files.container import MetaGraph
 from graphopt.files.errors import WriteError
 from graphopt.files.forms import GRAPH_SUFFIXES, MODEL_FILES, model_file
 from graphopt.files.parts import real
+from graphopt.ir.stored import Piece
 
 
 class FolderPlan(NamedTuple):
     """How a folder becomes a SavedModel. Paths are relative to the folder, with parents listed first."""
 
-    copies: Mapping[Path, Path | bytes]
+    copies: Mapping[Path, Path | list[Piece]]
     """The input's files and folders, each with its original or its content. There may be none."""
     replaced: list[Path]
     """Files and links that give way to the input's."""
@@ -86,7 +87,7 @@ def plan_folder(
             return FolderPlan({}, [], [])
         companions = parts.companions(container)
         _check_outside(folder, companions.values())
-        copies: dict[Path, Path | bytes] = {**_with_contents(folder, companions)}
+        copies: dict[Path, Path | list[Piece]] = {**_with_contents(folder, companions)}
         copies.update((Path(place), content) for place, content in (made or {}).items())
         if not os.path.exists(folder):
             return FolderPlan(copies, [], [])
@@ -154,11 +155,11 @@ def _contents(folder: Path, *, everything: bool) -> list[Path]:
     return found
 
 
-def _divide(file: Path, present: list[Path], copies: dict[Path, Path | bytes]) -> FolderPlan:
+def _divide(file: Path, present: list[Path], copies: dict[Path, Path | list[Piece]]) -> FolderPlan:
     """Sort what is present into replaced and kept, file by file."""
     files = {
         Path(file.name),
-        *(place for place, each in copies.items() if isinstance(each, bytes) or not each.is_dir()),
+        *(place for place, each in copies.items() if isinstance(each, list) or not each.is_dir()),
     }
     folders = {parent for place in files for parent in place.parents}
     replaced, kept = [], []

@@ -12,6 +12,7 @@ from graphopt.files.errors import NotAGraphError, ReadError
 from graphopt.files.forms import Form, Root
 from graphopt.ir import wire
 from graphopt.ir.serializing import serialize
+from graphopt.progress import counted
 from graphopt.schema import pb
 
 # GraphDef, MetaGraphDef and SavedModel share no field name, so the first field tells which this is.
@@ -45,7 +46,10 @@ def parse_text(path: Path, file: BinaryIO) -> tuple[Root, Form]:
     form = _FORM_OF_FIELD[first[1]] if first else Form.GRAPH_TEXT
     message = form.root()
     try:
-        lines, pool = map(_split_long_strings, text.split("\n")), message.DESCRIPTOR.file.pool
+        lines, pool = (
+            map(_split_long_strings, counted(text.split("\n"), "lines")),
+            message.DESCRIPTOR.file.pool,
+        )
         text_format.ParseLines(lines, message, descriptor_pool=pool)  # type: ignore[attr-defined]
         if "[type.googleapis.com/" in text:
             _repack_payloads(message)

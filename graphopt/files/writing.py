@@ -2,11 +2,11 @@
 
 import copy
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from graphopt import progress
 from graphopt.analysis.keys import with_signatures
 from graphopt.errors import InvalidGraphError
 from graphopt.files import atomic, folders, overwriting, parts, serving
@@ -51,7 +51,7 @@ def save(
     file, form = destination(graph, path)
     plan = plan_write(graph, path)
     notes: list[str] = []
-    content = _while_unchanged(_stamps(graph, plan), _content(graph, file, form, inputs, outputs, notes))
+    content = _blocks(_content(graph, file, form, inputs, outputs, notes), file, form, _stamps(graph, plan))
     if plan is None:
         size = atomic.write_file(file, content)
         return Saved(size, tuple(notes))
@@ -73,7 +73,8 @@ def encoded_size(
     graph: Graph, path: str | os.PathLike[str], *, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
 ) -> int:
     """The `size` that `save` would report, without writing anything."""
-    return sum(map(len, _content(graph, *destination(graph, path), inputs, outputs, notes=[])))
+    file, form = destination(graph, path)
+    return _within_limit(sum(map(len, _content(graph, file, form, inputs, outputs, notes=[]))), file, form)
 
 
 def destination(graph: Graph, path: str | os.PathLike[str]) -> tuple[Path, Form]:
@@ -106,15 +107,26 @@ def _stamps(graph: Graph, plan: overwriting.FolderPlan | None) -> Stamps:
     return Stamps(each for each in (plan.copies.values() if plan else ()) if isinstance(each, Path))
 
 
-def _while_unchanged(stamps: Stamps, content: Iterable[Piece]) -> Iterator[bytes | memoryview]:
-    """The model file is the last to be written, so an error at its end still leaves OUT as it was."""
-    yield from blocks_of(content)
-    stamps.check()
+def _blocks(content: Iterable[Piece], file: Path, form: Form, stamps: Stamps) -> Iterator[bytes | memoryview]:
+    total = _within_limit(sum(map(len, content)), file, form) if isinstance(content, list) else None
+    size = 0
+    progress.measure(total, progress.BYTES, lambda: size)
+    for block in blocks_of(content):
+        size = _within_limit(size + len(block), file, form)
+        yield block
+    stamps.check()  # this file is the last to be written, so an error here still leaves OUT as it was
+
+
+def _within_limit(size: int, file: Path, form: Form) -> int:
+    if size > wire.MAX_BYTES:
+        remedy = "write a binary form" if form.is_text else "keep large weights in variables"
+        raise WriteError(file, f"would be larger than 2 GiB, protobuf's limit; {remedy}")
+    return size
 
 
 def _content(
     graph: Graph, file: Path, form: Form, inputs: Sequence[str], outputs: Sequence[str], notes: list[str]
-) -> Iterator[Piece]:
+) -> Iterable[Piece]:
     """The file's bytes. `notes` is complete once they have all been taken."""
     if graph.defects:
         raise InvalidGraphError(graph.defects)
@@ -135,15 +147,7 @@ def _content(
         if not meta_graph.signature_def:
             notes.append(serving.add_signature(meta_graph, graph, inputs, outputs))
         graph = serving.add_main_op(meta_graph, graph)
-    size, losses = 0, Counter[str]()
-    for piece in encode(form, graph, meta_graph, siblings, losses):
-        size += len(piece)
-        if size > wire.MAX_BYTES:
-            remedy = "write a binary form" if form.is_text else "keep large weights in variables"
-            raise WriteError(file, f"would be larger than 2 GiB, protobuf's limit; {remedy}")
-        yield piece
-    for loss, count in sorted(losses.items()):
-        notes.append(f"Text cannot hold {loss}, so it is left out ({count}x). A binary file keeps it.")
+    return encode(form, graph, meta_graph, siblings, notes)
 
 
 def _check_references(graph: Graph, container: MetaGraph, file: Path) -> list[str]:

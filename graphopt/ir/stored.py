@@ -40,8 +40,9 @@ class Payload(ABC):
 
 class InMemory(Payload):
     def __init__(self, array: Array) -> None:
-        """Shares the memory of a contiguous array of numbers, which must never change."""
-        self._bytes = array.reshape(-1).view(np.uint8)
+        """An array of numbers. It is copied only if it could still change, or is not in one row."""
+        is_safe_to_share = array.flags.c_contiguous and not array.flags.writeable
+        self._bytes = (array if is_safe_to_share else array.copy()).reshape(-1).view(np.uint8)
 
     def __len__(self) -> int:
         return len(self._bytes)

@@ -220,8 +220,7 @@ def encode_large_tensor(array: Array, dtype: int, proto: pb.TensorProto) -> Payl
         return None
     proto.dtype, proto.tensor_content = dtype, stored.STAND_IN  # type: ignore[assignment]
     encode_shape(array.shape, proto.tensor_shape)
-    is_safe_to_share = array.flags.c_contiguous and not array.flags.writeable
-    return InMemory(array if is_safe_to_share else array.copy())
+    return InMemory(array)
 
 
 def encode_tensor(array: Array, dtype: int, proto: pb.TensorProto, *, splat: bool = False) -> None:

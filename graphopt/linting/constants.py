@@ -14,6 +14,7 @@ from graphopt.ir.shapes import encode_shape
 from graphopt.ir.tensors import MAX_RANK, StoredTensor, TensorError, element_blocks
 from graphopt.linting.severity import unless_needed
 from graphopt.linting.subject import Subject
+from graphopt.progress import counted
 from graphopt.schema import pb
 
 UNDECODABLE_TENSOR = Rule(
@@ -43,7 +44,7 @@ _CHEAP_TO_EXPAND = 1 << 12
 
 
 def check_constants(subject: Subject) -> Iterator[Diagnostic]:
-    for function, node in subject.nodes({"Const"}):
+    for function, node in counted(list(subject.nodes({"Const"})), "constants"):
         if node.name in subject.malformed[function]:
             continue
         try:

@@ -17,6 +17,7 @@ from graphopt.linting.config import ConfigFinder
 from graphopt.linting.discovery import candidate_files
 from graphopt.linting.results import FileResult
 from graphopt.linting.settings import Layer, Settings
+from graphopt.progress import counted
 
 _WORTH_A_POOL = 1 << 20  # bytes in all; less is checked sooner than processes start
 _MAX_WORKERS_ON_WINDOWS = 61  # a pool refuses more
@@ -86,7 +87,7 @@ def _run_all(tasks: list[_Task], jobs: int | None) -> list[list[FileResult]]:
     pool = ProcessPoolExecutor(workers, initializer=_start_worker)
     outcomes = []
     try:
-        for task, future in [(task, pool.submit(_run, task)) for task in tasks]:
+        for task, future in counted([(task, pool.submit(_run, task)) for task in tasks], "files"):
             try:
                 outcomes.append(future.result())
             except BrokenExecutor:

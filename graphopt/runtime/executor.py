@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphopt import progress
 from graphopt.errors import FileError
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
@@ -96,7 +97,9 @@ class Executor:
         feeds.clear()  # so that an argument is freed after its last use
         function = plan.graph.function_name
         fetched: dict[int, Any] = {}
-        has_noise = False
+        has_noise, place = False, 0
+        if function is None:
+            progress.measure(len(plan.steps), "nodes", lambda: place)
         for place, inputs in flow.ready_steps():
             step = plan.steps[place]
             outputs: Sequence[Any] | Dead

@@ -142,4 +142,5 @@ def test_the_help_lists_each_option_once_under_a_heading(name):
     page = CliRunner().invoke(cli, [name, "--help"]).stdout
     for option in (param.opts[-1] for param in cli.get_command(None, name).params if param.opts[0][0] == "-"):
         assert len(re.findall(rf"^  (-\w, )?{option}\s", page, re.MULTILINE)) == 1, option
+    assert not re.search(r"^  (IN|\[?OUT]?)\s*$", page, re.MULTILINE)
     assert page.index("Inputs and outputs:") < page.index("  --outputs") < page.index("Checking the result:")

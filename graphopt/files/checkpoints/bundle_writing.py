@@ -10,23 +10,29 @@ from graphopt.files.checkpoints.table import TABLE_MARK
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import encode_shape
+from graphopt.ir.stored import InMemory, Piece
 from graphopt.ir.wire import varint
 from graphopt.schema import pb
 
 
-def encode_bundle(tensors: Mapping[str, tuple[int, Array]]) -> dict[str, bytes]:
+def encode_bundle(tensors: Mapping[str, tuple[int, Array]]) -> dict[str, list[Piece]]:
     """The content of each file, by what follows the prefix in its name. Each tensor has its DataType."""
     header = pb.BundleHeaderProto(num_shards=1, version=pb.VersionDef(producer=1))
     records, pieces, offset = [(b"", header.SerializeToString())], [], 0
     for key in sorted(tensors, key=name_of):
         dtype, array = tensors[key]
-        stored, crc = _strings(array) if dtype == dtypes.STRING else (raw := array.tobytes(), checksum(raw))
+        stored, crc = _strings(array) if dtype == dtypes.STRING else _numbers(array)
         entry = pb.BundleEntryProto(dtype=dtype, offset=offset, size=len(stored), crc32c=crc)  # type: ignore[arg-type]
         encode_shape(array.shape, entry.shape)
         records.append((name_of(key), entry.SerializeToString()))
         pieces.append(stored)
         offset += len(stored)
-    return {".index": _table(records), ".data-00000-of-00001": b"".join(pieces)}
+    return {".index": [_table(records)], ".data-00000-of-00001": pieces}
+
+
+def _numbers(array: Array) -> tuple[Piece, int]:
+    payload = InMemory(array)
+    return payload, checksum(payload.read())
 
 
 def _strings(array: Array) -> tuple[bytes, int]:

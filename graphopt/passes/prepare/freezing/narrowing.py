@@ -10,6 +10,7 @@ from __future__ import annotations
 from graphopt.analysis.calls import CallGraph
 from graphopt.analysis.interface import find_interface
 from graphopt.analysis.likely_outputs import Rank, rank_outputs
+from graphopt.analysis.model_outputs import guess_outputs
 from graphopt.errors import InvalidArgumentError, some_names
 from graphopt.files.container import MetaGraph
 from graphopt.files.frozen import frozen_container
@@ -70,7 +71,8 @@ def _guess_outputs(graph: Graph) -> list[str]:
         likely = [name for name, rank in ranks.items() if rank is Rank.SIDE_VALUE]
     # In a graph for training, the loss reads the outputs, so they are not among the loose ends.
     if not likely or any("Apply" in node.op and is_update(node) for node in graph):
-        hint = f" Nothing reads {some_names(likely)}, for instance." if likely else ""
+        guessed = guess_outputs(graph).likely
+        hint = f" The likeliest are {some_names(guessed)}." if guessed else ""
         raise InvalidArgumentError(
             f"The model has no signature that tells its outputs. Name them with --outputs.{hint}"
         )

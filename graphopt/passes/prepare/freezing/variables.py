@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from functools import reduce
 
+from graphopt import progress
 from graphopt.analysis.handles import Group, Handles
 from graphopt.analysis.origins import Site
 from graphopt.analysis.variables import Resource, resource_of, variable_type
@@ -38,7 +39,11 @@ def _run(rw: Rewriter) -> None:
     start, handles = rw.job.shared(Start), Handles(graph, graph.ancestors(rw.interface.roots))
     groups = [group for group in handles.groups() if _can_freeze(group) and not is_kept(rw, group)]
     distinct = {resource_of(node): node for group in groups for node in reversed(group.variables)}
-    _check_size(rw, {node.name: start.size(node) for node in distinct.values()})
+    sizes, frozen = {node.name: start.size(node) for node in distinct.values()}, rw.job.frozen
+    assert frozen is not None
+    total = frozen.nbytes + sum(sizes.values())
+    _check_size(total, sizes)
+    progress.measure(total, progress.BYTES, lambda: frozen.nbytes)
     constants: dict[Resource, tuple[Node, Shape]] = {
         key: _constant(rw, node) for key, node in distinct.items()
     }
@@ -61,9 +66,8 @@ def _can_freeze(group: Group) -> bool:
     return bool(group.variables) and group.obstacle is None and len(types) == 1
 
 
-def _check_size(rw: Rewriter, sizes: dict[str, int]) -> None:
-    assert rw.job.frozen is not None
-    if (total := rw.job.frozen.nbytes + sum(sizes.values())) > wire.MAX_BYTES:
+def _check_size(total: int, sizes: dict[str, int]) -> None:
+    if total > wire.MAX_BYTES:
         largest = sorted(sizes, key=lambda name: (-sizes[name], name))
         raise InvalidArgumentError(
             f"The variables take {total / 2**30:.2f} GiB, and a graph file cannot pass 2 GiB, protobuf's "
