@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from graphopt.files import binary_parsing, foreign
 from graphopt.files.errors import NotAGraphError, ReadError
 from graphopt.files.forms import Form, Root
+from graphopt.files.in_file import InFile, read_into_memory
 from graphopt.files.stamps import changed, stamp_of
 from graphopt.ir import wire
 from graphopt.ir.stored import Payload
@@ -47,9 +48,9 @@ def decode(path: Path, *, leaves_weights: bool = False) -> Decoded:
         with path.open("rb") as held, open(held.fileno(), "rb", closefd=False) as opened:
             stamp = stamp_of(held.fileno())
             file = opened if opened.seekable() else io.BytesIO(opened.read(wire.MAX_BYTES + 1))
-            payload_at: Callable[[int, int], Payload] = partial(binary_parsing.read_into_memory, file)
+            payload_at: Callable[[int, int], Payload] = partial(read_into_memory, file)
             if leaves_weights and stamp:
-                payload_at = partial(binary_parsing.InFile, path.absolute(), stamp)
+                payload_at = partial(InFile, path.absolute(), stamp)
             try:
                 return _decode(path, file, payload_at)
             finally:  # a change is also the real cause of any damage that was found

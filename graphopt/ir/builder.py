@@ -10,7 +10,9 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
 from graphopt.ir.implied_attrs import implied_attrs
 from graphopt.ir.node import COLOCATION_ATTR, COLOCATION_PREFIX, Node, TensorRef, make_node, store_attr
-from graphopt.ir.tensors import encode_large_tensor, encode_tensor, is_uniform
+from graphopt.ir.shapes import encode_shape
+from graphopt.ir.stored import STAND_IN, InMemory, Payload
+from graphopt.ir.tensors import encode_tensor, is_kept_apart, is_uniform
 from graphopt.schema import pb
 from graphopt.schema.signatures import op_signature
 
@@ -113,16 +115,36 @@ def make_const(
 ) -> Node:
     """A Const with the device and colocation of `placed_like`. Quantised types need `dtype`."""
     dtype = dtypes.from_numpy(value.dtype) if dtype is None else dtypes.base(dtype)
-    proto = pb.NodeDef.FromString(_blank_const(dtype, "" if placed_like is None else placed_like.device))
-    tensor, payload = proto.attr["value"].tensor, None
-    if may_splat and is_stored_as_splat(value):
-        encode_tensor(value, dtype, tensor, splat=True)
-    else:
-        payload = encode_large_tensor(value, dtype, tensor)
-    if placed_like is not None and (entries := placed_like.colocation):
-        store_attr(proto, name, None, COLOCATION_ATTR, entries)
+    splat = may_splat and is_stored_as_splat(value)
+    if not splat and is_kept_apart(dtype, value.size, value.nbytes):
+        return make_large_const(name, dtype, value.shape, InMemory(value), control_inputs, placed_like)
+    proto = _const_without_value(name, dtype, placed_like)
+    encode_tensor(value, dtype, proto.attr["value"].tensor, splat=splat)
+    return make_node(name, Definition("Const", proto, op_signature("Const")), (), tuple(control_inputs))
+
+
+def make_large_const(
+    name: str,
+    dtype: int,
+    shape: tuple[int, ...],
+    payload: Payload,
+    control_inputs: Iterable[str] = (),
+    placed_like: Node | None = None,
+) -> Node:
+    """A Const whose bytes are those of `payload`."""
+    proto = _const_without_value(name, dtype, placed_like)
+    tensor = proto.attr["value"].tensor
+    tensor.dtype, tensor.tensor_content = dtype, STAND_IN  # type: ignore[assignment]
+    encode_shape(shape, tensor.tensor_shape)
     definition = Definition("Const", proto, op_signature("Const"), payload)
     return make_node(name, definition, (), tuple(control_inputs))
+
+
+def _const_without_value(name: str, dtype: int, placed_like: Node | None) -> pb.NodeDef:
+    proto = pb.NodeDef.FromString(_blank_const(dtype, "" if placed_like is None else placed_like.device))
+    if placed_like is not None and (entries := placed_like.colocation):
+        store_attr(proto, name, None, COLOCATION_ATTR, entries)
+    return proto
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from graphopt.errors import GraphoptError, InvalidArgumentError
 from graphopt.ir import dtypes, stored
 from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import decode_shape, encode_shape, format_shape
-from graphopt.ir.stored import InMemory, Payload
+from graphopt.ir.stored import Payload
 from graphopt.ir.wire import varint
 from graphopt.schema import pb
 
@@ -213,14 +213,9 @@ def is_uniform(array: Array) -> bool:
     return bool((bits[-1:] == bits[:1]).all() and (bits == bits[:1]).all())
 
 
-def encode_large_tensor(array: Array, dtype: int, proto: pb.TensorProto) -> Payload | None:
-    """Like `encode_tensor` with every element, but large content is returned instead of being stored."""
-    if array.nbytes < stored.MIN_BYTES or array.size == 1 or dtype == dtypes.STRING:
-        encode_tensor(array, dtype, proto)
-        return None
-    proto.dtype, proto.tensor_content = dtype, stored.STAND_IN  # type: ignore[assignment]
-    encode_shape(array.shape, proto.tensor_shape)
-    return InMemory(array)
+def is_kept_apart(dtype: int, size: int, nbytes: int) -> bool:
+    """Whether a new constant of `size` elements, all stored, gets a payload."""
+    return nbytes >= stored.MIN_BYTES and size > 1 and dtype != dtypes.STRING
 
 
 def encode_tensor(array: Array, dtype: int, proto: pb.TensorProto, *, splat: bool = False) -> None:

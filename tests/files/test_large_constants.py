@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from graphopt import Graph, NodeBuilder, diff, fold, lint, load, optimize, save
-from graphopt.files.binary_parsing import InFile
 from graphopt.files.errors import ReadError
+from graphopt.files.in_file import InFile
 from graphopt.files.reading import open_graph
 from graphopt.ir import stored, wire
 from graphopt.ir.builder import make_const

@@ -11,10 +11,22 @@ import numpy as np
 from graphopt.files.checkpoints import slices
 from graphopt.files.checkpoints.checkpoint import Checkpoint, Entry, Piece, check_version, key_of, name_of
 from graphopt.files.checkpoints.locating import index_file
-from graphopt.files.checkpoints.storage import DamageError, blaming, checksum, opened, parse, read_varints
+from graphopt.files.checkpoints.storage import (
+    DamageError,
+    blaming,
+    checksum,
+    checksum_of_all,
+    opened,
+    parse,
+    read_varints,
+)
 from graphopt.files.checkpoints.table import Table
+from graphopt.files.in_file import InFile
+from graphopt.files.stamps import stamp_of
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
+from graphopt.ir.shapes import Shape
+from graphopt.ir.stored import Payload
 from graphopt.schema import pb
 
 _BAD_CHECKSUM = "is damaged: its bytes fail their checksum"
@@ -75,9 +87,26 @@ class Bundle(Checkpoint):
             pieces.append(Piece(box, partial(self._read_record, key, record, entry.shape)))
         return pieces
 
+    def checked_in_place(self, key: str, *, dtype: int, shape: Shape) -> Payload | None:
+        self._box(key, "", dtype, shape)
+        entry, record = self.entries[key], self._records[name_of(key)]
+        is_plain = entry.dtype not in (dtypes.STRING, dtypes.BOOL) and entry.nbytes == record.size
+        if not is_plain or record.slices or self._is_big_endian != (sys.byteorder == "big"):
+            return None
+        with blaming(shard := self._shard(record.shard_id), key):
+            with opened(shard, record.offset + record.size) as file:
+                stamp = stamp_of(file.fileno())
+            payload = InFile(shard, stamp, record.offset, record.size)
+            if checksum_of_all(payload.blocks()) != record.crc32c:
+                raise DamageError(_BAD_CHECKSUM)
+        return payload
+
+    @property
+    def _is_big_endian(self) -> bool:
+        return self._header.endianness == pb.BundleHeaderProto.BIG
+
     def _read_record(self, key: str, record: pb.BundleEntryProto, shape: tuple[int, ...]) -> Array:
-        shard = self._shard(record.shard_id)
-        is_big_endian = self._header.endianness == pb.BundleHeaderProto.BIG
+        shard, is_big_endian = self._shard(record.shard_id), self._is_big_endian
         with blaming(shard, key):
             # A read, unlike a memory map, is aligned, is freed with the array, and survives a cut file.
             with opened(shard, record.offset + record.size) as file:

@@ -16,6 +16,7 @@ from graphopt.files.errors import CheckpointError
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import Shape, are_compatible, format_shape
+from graphopt.ir.stored import Payload
 from graphopt.ir.tensors import MAX_ELEMENTS, MAX_RANK
 from graphopt.schema import pb
 
@@ -68,6 +69,10 @@ class Checkpoint(ABC):
             value = _assemble(box, self._pieces(key), self.entries[key].dtype)
         value.flags.writeable = False
         return value
+
+    def checked_in_place(self, key: str, *, dtype: int, shape: Shape) -> Payload | None:
+        """Like `read`, but the bytes stay in their file. None unless they lie there as a Const holds them."""
+        return None
 
     @abstractmethod
     def _pieces(self, key: str) -> list[Piece]: ...

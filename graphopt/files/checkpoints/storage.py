@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -63,6 +63,11 @@ def opened(path: Path, least_size: int = 0) -> Iterator[BinaryIO]:
 
 def checksum(*parts: bytes | memoryview | Array) -> int:
     """The CRC32C of these bytes in a row, rotated and shifted as TensorFlow stores it."""
+    return checksum_of_all(parts)
+
+
+def checksum_of_all(parts: Iterable[bytes | memoryview | Array]) -> int:
+    """The same, for parts that are never in memory together."""
     import google_crc32c  # most commands read no checkpoint
 
     crc = 0

@@ -21,6 +21,7 @@ from graphopt.analysis.variables import (
 from graphopt.errors import InvalidArgumentError
 from graphopt.files.checkpoints import Checkpoint, checkpoint_of
 from graphopt.files.container import MetaGraph
+from graphopt.files.forms import Origin
 from graphopt.files.frozen import local_initializers
 from graphopt.files.loader_steps import asset_files
 from graphopt.files.references import tensor_ref
@@ -30,6 +31,8 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.function import is_caller
 from graphopt.ir.graph import Graph, snapshots
 from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.stored import Payload
+from graphopt.ir.tensors import is_kept_apart
 from graphopt.ops.traits import VARIABLES, is_update
 from graphopt.passes.prepare.freezing.averages import Averages
 
@@ -101,6 +104,19 @@ class Start:
             return entry.nbytes
         numpy_dtype = dtypes.to_numpy(dtype)
         return math.prod(size or 0 for size in shape or ()) * (numpy_dtype.itemsize if numpy_dtype else 0)
+
+    def left_in_file(self, variable: Node) -> tuple[tuple[int, ...], Payload] | None:
+        """The shape and the bytes of a large value that can go straight from the checkpoint to the result."""
+        origin, saved = self.graph.origin, self.saved(variable)
+        if not (isinstance(origin, Origin) and origin.stamps):  # a program may delete the files at any time
+            return None
+        if saved is None or saved.slice_spec or saved.is_cast or saved.is_reshaped:
+            return None
+        (dtype, shape), entry = variable_type(variable), self.checkpoint.entries.get(saved.key)
+        if entry is None or not is_kept_apart(entry.dtype, math.prod(entry.shape), entry.nbytes):
+            return None
+        payload = self.checkpoint.checked_in_place(saved.key, dtype=dtype, shape=shape)
+        return None if payload is None else (entry.shape, payload)
 
     def value(self, variable: Node) -> Array:
         """The variable's value. Raises if nothing gives it one that is the same at every start."""

@@ -17,7 +17,7 @@ from graphopt.analysis.origins import Site
 from graphopt.analysis.variables import Resource, resource_of, variable_type
 from graphopt.errors import InvalidArgumentError, some_names
 from graphopt.ir import dtypes, wire
-from graphopt.ir.builder import NodeBuilder, make_const, make_identity
+from graphopt.ir.builder import NodeBuilder, make_const, make_identity, make_large_const
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ir.shapes import Shape, common_shape
 from graphopt.ops.traits import VARIABLES
@@ -82,8 +82,13 @@ def _constant(rw: Rewriter, variable: Node) -> tuple[Node, Shape]:
         start.assets[variable.name] = asset
         return asset_path(variable.name), ()
     assert frozen is not None
-    value, dtype = start.value(variable), variable_type(variable)[0]
     frozen.variables.append(variable.name)
+    dtype = variable_type(variable)[0]
+    if found := start.left_in_file(variable):
+        shape, payload = found
+        frozen.nbytes += len(payload)
+        return make_large_const(variable.name, dtype, shape, payload, variable.control_inputs), shape
+    value = start.value(variable)
     frozen.nbytes += sum(map(len, value.flat)) if dtype == dtypes.STRING else value.nbytes
     # Some runtimes read only constants that have every element stored.
     const = make_const(variable.name, value, dtype, control_inputs=variable.control_inputs, may_splat=False)
