@@ -52,6 +52,7 @@ class _Parser:
             elif not (isinstance(message, pb.GraphDef) and self._add_large_const(message, field)):
                 message.MergeFromString(wire.read(self.file, start, field.end))
             start = field.end
+        self.position = end
 
     def _divisible_part(self, message: Message, field: wire.Field) -> Message | None:
         """The sub-message for a field that is better parsed in pieces."""

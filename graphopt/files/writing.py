@@ -51,11 +51,16 @@ def save(
     file, form = destination(graph, path)
     plan = plan_write(graph, path)
     notes: list[str] = []
-    content = _blocks(_content(graph, file, form, inputs, outputs, notes), file, form, _stamps(graph, plan))
+    stamps = _stamps(graph, plan)
+    content = _blocks(_content(graph, file, form, inputs, outputs, notes), file, form, stamps)
     if plan is None:
         size = atomic.write_file(file, content)
         return Saved(size, tuple(notes))
-    size, folder_notes = folders.write_saved_model(file, content, _container(graph), plan)
+    try:
+        size, folder_notes = folders.write_saved_model(file, content, _container(graph), plan)
+    except WriteError:
+        stamps.check()  # the real cause, if a file that was to be copied has gone
+        raise
     return Saved(size, (*notes, *_missing_values(graph, file.parent), *folder_notes))
 
 

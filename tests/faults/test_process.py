@@ -10,6 +10,8 @@ import sys
 
 import pytest
 
+from graphopt import save
+from tests.support.heavy_models import dense_layer, write_saved_model
 from tests.support.linting import node, placeholder
 from tests.support.paths import ROOT, SAMPLES
 
@@ -81,6 +83,55 @@ def test_a_signal_in_mid_write(tmp_path, target, number, code):
     assert after == before
 
 
+PAUSE_MID_WEIGHT = """
+import time
+from graphopt.files import atomic
+def write(staged, chunks, like, write=atomic._write_staged):
+    def pausing():
+        for chunk in chunks:
+            yield chunk
+            if len(chunk) > 100_000:
+                print("writing", flush=True)
+                time.sleep(100)
+    return write(staged, pausing(), like)
+atomic._write_staged = write
+"""
+# A weight goes from a graph or a checkpoint into a file, a SavedModel, or a new checkpoint.
+each_way_of_a_weight = pytest.mark.parametrize(
+    "arguments",
+    [
+        "fold in.pb in.pb",
+        "fold in.pb old",
+        "optimize in.pb new --weights float16",
+        "freeze model in.pb",
+        "freeze model old",
+        "freeze model old --keep w",
+    ],
+)
+
+
+@pytest.fixture
+def heavy(tmp_path):
+    (folder := tmp_path / "heavy").mkdir()
+    save(dense_layer(), folder / "in.pb")
+    shutil.copytree(write_saved_model(tmp_path / "model"), folder / "model")
+    shutil.copytree(MODEL, folder / "old")
+    return folder
+
+
+@each_way_of_a_weight
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_in_mid_weight(heavy, arguments, number):
+    before, command = tree(heavy), [*patched(PAUSE_MID_WEIGHT), *arguments.split()]
+    options = PIPES | {"cwd": heavy, "env": os.environ | {"PYTHONPATH": str(ROOT)}}
+    with subprocess.Popen(command, **options, preexec_fn=default_signals) as process:
+        assert process.stdout.readline() == b"writing\n"
+        process.send_signal(number)
+    assert not list(heavy.glob(".*/saved_model.pb"))
+    left = {name for name in tree(heavy) if name.startswith(".graphopt-") and number == signal.SIGKILL}
+    assert {name: data for name, data in tree(heavy).items() if name not in left} == before
+
+
 PAUSE_IN_WORKERS = """
 import os, time
 from graphopt.linting import runner
@@ -139,6 +190,21 @@ def test_a_disk_that_cannot_take_it(private_mounts, tmp_path, target, spoil, mes
     assert (done.returncode, done.stdout, message in done.stderr) == (2, b"", True), done.stderr
     assert set(os.listdir(tmp_path / "disk.after")) - {"filler"} == {"old"}
     assert tree(tmp_path / "disk.after" / "old") == tree(MODEL)
+
+
+@each_way_of_a_weight
+def test_a_disk_that_fills_in_mid_weight(private_mounts, heavy, tmp_path, arguments):
+    (disk := tmp_path / "disk").mkdir()
+    script = """
+        mount -t tmpfs -o size=3m none "$DISK" && cp -r "$HEAVY/." "$DISK" && cd "$DISK" || exit 99
+        cat /dev/zero > filler 2> /dev/null; truncate -s -560K filler
+        "$@"; code=$?
+        rm filler; cp -a "$DISK" "$DISK.after"; exit $code
+    """
+    environment = os.environ | {"DISK": str(disk), "HEAVY": str(heavy), "PYTHONPATH": str(ROOT)}
+    done = run(*arguments.split(), program=in_shell(script, *private_mounts), env=environment)
+    assert (done.returncode, b"No space left" in done.stderr) == (2, True), done.stderr
+    assert tree(tmp_path / "disk.after") == tree(heavy)
 
 
 @pytest.fixture

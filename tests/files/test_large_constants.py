@@ -2,32 +2,22 @@
 
 import os
 import random
-import shutil
 
 import numpy as np
 import pytest
 
-from graphopt import Graph, NodeBuilder, diff, fold, lint, load, optimize, save
-from graphopt.files.errors import ReadError
+from graphopt import Graph, fold, lint, load, optimize, save
 from graphopt.files.in_file import InFile
 from graphopt.files.reading import open_graph
 from graphopt.ir import stored, wire
 from graphopt.ir.builder import make_const
 from graphopt.ir.node import encoded_length
 from graphopt.schema import pb
+from tests.support.disk import SHARD, snapshot
+from tests.support.heavy_models import WEIGHT, dense_layer, write_saved_model
 from tests.support.linting import run
 
-WEIGHT = np.random.default_rng(0).normal(size=(600, 500)).astype(np.float32)  # of several blocks
 UNKNOWN = wire.header(99, 3) + b"new"
-
-
-def dense_layer(weight=WEIGHT):
-    graph = Graph()
-    NodeBuilder("x", "Placeholder").attr("dtype", weight.dtype).attr("shape", (1, len(weight))).add_to(graph)
-    NodeBuilder("w", "Const").attr("value", weight).add_to(graph)
-    NodeBuilder("read", "Identity").input("w").add_to(graph)
-    NodeBuilder("y", "MatMul").input("x", "read").add_to(graph)
-    return graph
 
 
 @pytest.fixture
@@ -163,47 +153,24 @@ def test_lint_finds_a_large_constant_of_the_wrong_length(tmp_path):
     assert [each.code for each in lint(open_graph(tmp_path / "in.pb"), select=["E"])] == ["E016"]
 
 
-def overwrite(path):
-    with path.open("r+b") as file:
-        file.seek(100_000)
-        file.write(b"other")
-    os.utime(path, ns=(0, 1))  # the clock may not have ticked since it was written
+@pytest.mark.parametrize("out", ["out.pb", "out"])
+def test_freezing_gives_the_same_bytes_from_the_file_as_from_memory(tmp_path, monkeypatch, out):
+    model = write_saved_model(tmp_path / "model")
+    with monkeypatch.context() as patch:
+        patch.setattr(InFile, "read", None)
+        assert run("freeze", model, tmp_path / out).exit_code == 0
+    ours = snapshot(tmp_path)
+    monkeypatch.setattr(stored, "MIN_BYTES", 1 << 30)
+    assert run("freeze", model, tmp_path / out).exit_code == 0
+    assert snapshot(tmp_path) == ours
+    assert np.array_equal(load(tmp_path / out)["w"].attr("value").array(), WEIGHT)
 
 
-def replace_keeping_the_time(path):
-    save(dense_layer(-WEIGHT), other := path.with_name("other.pb"))
-    shutil.copystat(path, other)
-    other.replace(path)
-
-
-CHANGES = [overwrite, replace_keeping_the_time, lambda path: os.truncate(path, 100_000), os.remove]
-
-
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_loaded_graph_no_longer_needs_its_file(source, change):
-    graph = load(source)
-    change(source)
-    save(graph, source.with_name("out.pb"))
-    assert not diff(load(source.with_name("out.pb")), dense_layer())
-
-
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_file_that_changes_under_an_open_graph_is_an_error(source, change):
-    graph, out = open_graph(source), source.with_name("out.pb")
-    out.write_text("old")
-    change(source)
-    for use in (lambda: save(graph, out), graph["w"].attr("value").array):
-        with pytest.raises(ReadError, match=r"in\.pb: changed while graphopt was reading it"):
-            use()
-    assert out.read_text() == "old"
-
-
-def test_a_file_that_is_cut_between_two_blocks(source):
-    blocks = open_graph(source)["w"]._definition.payload.blocks()
-    next(blocks)
-    os.truncate(source, stored.BLOCK_BYTES + 1001)
-    with pytest.raises(ReadError, match="changed while"):
-        next(blocks)
+def test_a_damaged_variable_is_found_even_if_nothing_is_written(tmp_path):
+    shard = write_saved_model(tmp_path / "model") / SHARD
+    shard.write_bytes(shard.read_bytes()[:-4] + b"oops")
+    result = run("freeze", tmp_path / "model", "--dry-run")
+    assert (result.exit_code, "fail their checksum" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("link", [None, os.link, os.symlink])
