@@ -130,14 +130,20 @@ class _Comparison:
     def compare_pair(self, key: str) -> None:
         a, b, other = self.pairs.a, self.pairs.b, self.pairs.nodes[key]
         (function, name), op, deltas = b.place(other), b.nodes[other].op, self.pairs.compare(key)
-        old_name, is_renamed = a.place(key)[1], any(delta.kind == "name" for delta in deltas.main)
-        if old_name != name and op not in (ARG, RETVAL) and not is_renamed:
+        old_name = a.place(key)[1]
+        if (
+            old_name != name
+            and op not in (ARG, RETVAL)
+            and all(delta.kind != "name" for delta in deltas.main)
+        ):
             self.renumbered.append((old_name, name))
         if is_variable := op in VARIABLES and a.nodes[key].op in VARIABLES and function is None:
             stored = self.values.compare(key, other)
             if any(delta.kind == "attr" and delta.key in ("shape", "dtype") for delta in deltas.main):
                 stored = [delta for delta in stored if delta.kind != "value"]  # it would say the same
             deltas.main.extend(stored)
+        if not any(deltas):
+            return
         for found, each in zip((self.main, self.incidental), map(tuple, deltas), strict=True):
             if each and is_variable:
                 found.variables.append(VariableDifference(name, type_of(b, other), "changed", each))

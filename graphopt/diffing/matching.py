@@ -97,17 +97,18 @@ class _Matcher:
                 self.pair_all(zip(*arguments, strict=True))
             # The variables that the body reads are matched already, if their values gave them away.
             self.fresh += sorted(set(a.captures.get(old_function, {}).values()) & self.nodes.keys())
+        left = self.unmatched(old, new)
         if self.trusts_names:
-            self.pair_alike(old, new, _local_name)
+            left = self.pair_alike(*left, _local_name)
         for trait in (_content, _kind, _type):
-            self.pair_alike(old, new, trait)
-        self.spread(old, new)
+            left = self.pair_alike(*left, trait)
+        self.spread(has_candidates=all(left))
         captured = (
             {name for m in (a, b) for each in m.captures.values() for name in each.values()}
             if old_function is None
             else set()
         )
-        self.match_the_rest(*([key for key in keys if key not in captured] for keys in (old, new)))
+        self.match_the_rest(*([key for key in keys if key not in captured] for keys in left))
         for key in sorted(old) if a.functions else ():
             if key in self.nodes:
                 names = called_functions(a.nodes[key], a.graph)
@@ -116,20 +117,22 @@ class _Matcher:
                     self.pair_functions(*pair)
 
     def match_the_rest(self, old: list[str], new: list[str]) -> None:
-        self.pair_alike(old, new, _local_name)
-        self.spread(old, new)
+        old, new = self.pair_alike(*self.unmatched(old, new), _local_name)
+        self.spread(has_candidates=bool(old and new))
         # Twin branches look the same from everywhere, so one guess settles all of their nodes.
         for pair in _alike(self.a, self.b, *self.unmatched(old, new), _kind, in_order=True):
             self.pair_all([pair])
             self.spread()
-        self.pair_alike(old, new, self.slot)
+        self.pair_alike(*self.unmatched(old, new), self.slot)
         self.fresh.clear()
 
     def unmatched(self, old: Iterable[str], new: Iterable[str]) -> tuple[list[str], list[str]]:
         return [key for key in old if key not in self.nodes], [key for key in new if key not in self.taken]
 
-    def pair_alike(self, old: list[str], new: list[str], trait: _Trait) -> None:
-        self.pair_all(_alike(self.a, self.b, *self.unmatched(old, new), trait, in_order=False))
+    def pair_alike(self, old: list[str], new: list[str], trait: _Trait) -> tuple[list[str], list[str]]:
+        """Pair some of these unmatched nodes, and return the rest."""
+        self.pair_all(pairs := _alike(self.a, self.b, old, new, trait, in_order=False))
+        return self.unmatched(old, new) if pairs else (old, new)
 
     def pair_all(self, pairs: Iterable[tuple[str, str]]) -> None:
         for old, new in pairs:
@@ -138,10 +141,10 @@ class _Matcher:
                 self.taken.add(new)
                 self.fresh.append(old)
 
-    def spread(self, old: list[str] | None = None, new: list[str] | None = None) -> None:
+    def spread(self, *, has_candidates: bool = True) -> None:
         """Match the neighbours of matched nodes, the nearest first."""
         a, b = self.a, self.b
-        if old is not None and new is not None and not all(self.unmatched(old, new)):
+        if not has_candidates:
             self.fresh.clear()
         while self.fresh:
             key = self.fresh.popleft()

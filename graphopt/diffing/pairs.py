@@ -68,11 +68,7 @@ class Pairs:
             elif function is None and not (self.a.paths and self.b.paths):
                 # Outside a TensorFlow 2 model, callers may fetch or feed any node by its name.
                 found.incidental.append(Delta("name", None, old_name, name))
-        inputs = [TensorRef(self.in_second(ref.node), ref.port) for ref in old.inputs]
-        moved = old.rewired(
-            name=new.name, inputs=inputs, control_inputs=map(self.in_second, old.control_inputs)
-        )
-        references = list(self._compare_references(old, new))
+        moved, references = self._moved(old, new.name), list(self._compare_references(old, new))
         for delta in compare_nodes(moved, new):
             if delta.kind == "control input":
                 self.add_control(found, delta, function, is_group=new.op == "NoOp")
@@ -83,6 +79,13 @@ class Pairs:
                 found[is_derived].append(delta)
         found.main.extend(references)
         return found
+
+    def _moved(self, old: Node, name: str) -> Node:
+        """A node of the first model, with the second's names."""
+        if name == old.name and tuple(map(self.nodes.get, old.producers)) == old.producers:
+            return old
+        inputs = [TensorRef(self.in_second(ref.node), ref.port) for ref in old.inputs]
+        return old.rewired(name=name, inputs=inputs, control_inputs=map(self.in_second, old.control_inputs))
 
     def add_control(self, found: Deltas, delta: Delta, function: str | None, *, is_group: bool) -> None:
         """That a group of nodes gains a new node, or loses one that has gone, is no news."""
@@ -119,7 +122,7 @@ class Pairs:
 
     def _compare_references(self, old: Node, new: Node) -> Iterator[Delta]:
         """Equal text may name another function, node or resource, and other text the same one."""
-        before = [self.function_in_second(name) for name in called_functions(old, self.a.graph)]
+        before = list(map(self.function_in_second, called_functions(old, self.a.graph)))
         if before != (after := called_functions(new, self.b.graph)):
             yield Delta("calls", None, _joined(before), _joined(after))
         if old.colocation or new.colocation:
