@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import heappop, heappush
+from itertools import repeat
 from operator import attrgetter
 
 from graphopt.ir.control_flow import MERGES, NEXT_ITERATIONS
@@ -41,7 +42,8 @@ def inputs_first(sources: Mapping[str, Sequence[str]]) -> list[str]:
     read = {source for inputs in sources.values() for source in inputs}
     order: list[str] = []
     seen: set[str] = set()
-    pending = [(name, False) for name in sorted(sources, key=lambda name: (name in read, name), reverse=True)]
+    starts = sorted(sorted(sources), key=read.__contains__)
+    pending = list(zip(reversed(starts), repeat(False)))
     while pending:
         name, is_finished = pending.pop()
         if is_finished:
@@ -49,5 +51,5 @@ def inputs_first(sources: Mapping[str, Sequence[str]]) -> list[str]:
         elif name not in seen and name in sources:
             seen.add(name)
             pending.append((name, True))
-            pending += [(source, False) for source in reversed(sources[name])]
+            pending += zip(reversed(sources[name]), repeat(False))
     return order

@@ -93,9 +93,10 @@ class Computation:
         found = set(sources)
         pending = list(found)
         while pending:
-            new = [name for name in readers.get(pending.pop(), ()) if name not in found]
-            found.update(new)
-            pending += new
+            for name in readers.get(pending.pop(), ()):
+                if name not in found:
+                    found.add(name)
+                    pending.append(name)
         return found
 
     def _share_out(self) -> None:
@@ -114,8 +115,9 @@ class Computation:
     def _claim(self) -> None:
         """Values go first, so that a weight belongs to what computes with it, not to what waits for it."""
         nodes, active, owners = self.graph.nodes, self.active, self.owners
+        bordering = [node for node in self.order if not active.issuperset(node.producers)]
         for by_value in (True, False):
-            for start in self.order:
+            for start in bordering:
                 if (owner := start.name if start.name in active else owners.get(start.name)) is None:
                     continue
                 pending = [start]

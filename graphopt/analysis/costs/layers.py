@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, takewhile
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, chain, takewhile
 from typing import NamedTuple
 
 from graphopt.analysis.costs.computation import Computation
@@ -43,16 +43,20 @@ def find_layers(run: Computation) -> list[Layer]:
     groups: dict[tuple[str, bool], list[Node]] = {}
     for node in nodes:
         is_apart = node.name in apart
-        scopes = () if is_apart else _scopes(paths[node.name])
-        name = next((scope for scope in scopes if scope not in wide), node.name)
+        name = node.name
+        for scope in () if is_apart else _scopes(paths[name]):
+            if scope not in wide:
+                name = scope
+                break
         groups.setdefault((name, is_apart), []).append(node)
-    layers = _with_followers(run, [Layer(name, group) for (name, _), group in groups.items()], apart)
-    keys = {node.name: f"{index:010}" for index, layer in enumerate(layers) for node in layer.nodes}
+    reads = {node.name: [ref.node for ref in run.active_inputs(node)] for node in nodes}
+    layers = _with_followers(reads, [Layer(name, group) for (name, _), group in groups.items()], apart)
+    numbered = {f"{index:010}": layer for index, layer in enumerate(layers)}
+    keys = {node.name: key for key, layer in numbered.items() for node in layer.nodes}
     sources = {
-        keys[group[0].name]: [keys[ref.node] for node in group for ref in run.active_inputs(node)]
-        for _, group in layers
+        key: [keys[name] for n in layer.nodes for name in reads[n.name]] for key, layer in numbered.items()
     }
-    return [layers[int(key)] for key in inputs_first(sources)]
+    return [numbered[key] for key in inputs_first(sources)]
 
 
 def shared_scope(names: Sequence[str]) -> str:
@@ -74,9 +78,9 @@ def _path(name: str) -> str:
     return outer
 
 
-def _scopes(path: str) -> Iterator[str]:
+def _scopes(path: str) -> Iterable[str]:
     """`a`, `a/b` and `a/b/c`."""
-    return accumulate(path.split("/", _DEEPEST_SCOPE), "{}/{}".format)
+    return accumulate(path.split("/", _DEEPEST_SCOPE), "{}/{}".format) if "/" in path else (path,)
 
 
 def _wide_scopes(run: Computation, nodes: Sequence[Node], paths: dict[str, str]) -> set[str]:
@@ -93,17 +97,17 @@ def _wide_scopes(run: Computation, nodes: Sequence[Node], paths: dict[str, str])
     return wide | tops if len(tops) == 1 and len(inner) > 1 else wide
 
 
-def _with_followers(run: Computation, layers: Sequence[Layer], apart: set[str]) -> list[Layer]:
+def _with_followers(
+    reads: Mapping[str, Sequence[str]], layers: Sequence[Layer], apart: set[str]
+) -> list[Layer]:
     """Join each small step that has no scope of its own to the node whose only reader it is."""
-    readers = Counter(
-        name for each in layers for n in each.nodes for name in {r.node for r in run.active_inputs(n)}
-    )
+    readers = Counter(chain.from_iterable(map(set, reads.values())))
     loose: dict[str, Layer] = {}
     found = []
     for layer in layers:
         node = layer.nodes[0]
         if len(layer.nodes) == 1 and layer.name == node.name and node.name not in apart:
-            source, *others = {ref.node for ref in run.active_inputs(node)} or [""]
+            source, *others = set(reads[node.name]) or [""]
             if source in loose and readers[source] == 1 and not others and not is_main_op(node):
                 loose[node.name] = loose[source]
                 loose[source].nodes.append(node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from graphopt.ir.function import is_caller
 from graphopt.ir.graph import Graph
@@ -97,7 +98,12 @@ def why_no_rule(node: Node, graph: Graph) -> str | None:
         return "unknown op"
     if is_caller(node, graph):
         return "closed call"
-    return "no formula" if _OTHER_HEAVY_OPS.search(node.op) else None
+    return "no formula" if _is_heavy(node.op) else None
+
+
+@cache
+def _is_heavy(op: str) -> bool:
+    return bool(_OTHER_HEAVY_OPS.search(op))
 
 
 def _product(factors: Sequence[Dim]) -> int | None:

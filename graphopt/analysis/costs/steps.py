@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from graphopt.analysis.costs.computation import Computation
 from graphopt.analysis.costs.products import PRODUCTS
 from graphopt.ir.control_flow import CONTROL_FLOW
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, per_definition
 from graphopt.ops.traits import COPIES, FUSED_BATCH_NORMS
 
 RESHAPES = frozenset({"Reshape", "Squeeze", "ExpandDims", "Bitcast"})
@@ -32,6 +32,7 @@ _ROOTS = ("Rsqrt", "Sqrt")
 _MOST_MINOR_STEPS = 2
 
 
+@per_definition
 def is_main_op(node: Node) -> bool:
     """Whether a layer would be named after the node."""
     return (
@@ -52,7 +53,7 @@ def steps_of(run: Computation, nodes: Sequence[Node], *, minor: bool = True) -> 
 
     With `minor`, a layer that only adds, joins or reshapes says that.
     """
-    looped = Counter(node.op for node in nodes if run.regions.of(node.name).loop)
+    looped = Counter([node.op for node in nodes if run.regions.of(node.name).loop])
     if not looped.keys().isdisjoint(PRODUCTS) and any(node.op == "NextIteration" for node in nodes):
         return [_cell_name(looped, nodes)]
     norm = _norm_name(run, nodes)

@@ -70,7 +70,7 @@ class Tally:
         sizes = {node.name: self._result_bytes(node) for node in nodes if node.name in run.active}
         seen: set[object] = set()
         self.costs = {
-            name: Cost(*self._weights(name, seen), work[name], sizes.get(name, 0))
+            name: Cost(*self._weights(name, seen), work.get(name, 0), sizes.get(name, 0))
             for node in run.order
             if (name := node.name) in run.active
         }
@@ -149,12 +149,15 @@ class Tally:
         buffers: dict[str, str] = {}  # a view keeps alive what it was made from
         last_use: dict[str, int] = {}
         for position, node in enumerate(nodes):
-            read = [buffers[ref.node] for ref in node.inputs if ref.node in buffers]
-            buffers[node.name] = read[0] if read and node.op in _VIEWS else node.name
-            last_use.update(dict.fromkeys([*read, buffers[node.name]], position))
+            own = None if node.op in _VIEWS else node.name
+            for ref in node.inputs:
+                if (read := buffers.get(ref.node)) is not None:
+                    own, last_use[read] = own or read, position
+            buffers[node.name] = own = own or node.name
+            last_use[own] = position
         for ref in self._run.outputs.values():
             last_use.pop(buffers.get(ref.node, ""), None)
-        freed = Counter[int]()
+        freed = [0] * len(nodes)
         for name, position in last_use.items():
             freed[position] += sizes[name]
         peak = held = sum(sizes.get(name, 0) for name in self._run.sources)
