@@ -16,6 +16,7 @@ from graphopt.schema.signatures import Argument, Signature, attr_defaults
 MAX_LIST_LENGTH = 1 << 21  # tensors in one list argument; a larger `N` is damage, not a model
 _LONG_LIST = 1 << 10
 _MAX_IN_LONG_LISTS = 1 << 22  # of a whole file, since a few bytes of `N` claim megabytes of memory
+_MAX_SHARED_CONST_BYTES = 64  # shapes and axes repeat; weights do not, and would be held twice
 
 
 class TooManyTensorsError(GraphoptError):
@@ -75,13 +76,13 @@ class Definitions:
 
     def take(self, proto: pb.NodeDef, payload: Payload | None = None) -> Definition:
         """The definition of `proto`, which loses its name, op and inputs."""
-        op = proto.op
-        proto.ClearField("name")
-        proto.ClearField("op")
-        proto.ClearField("input")
-        if op == "Const":  # comparing would copy the weights
-            return Definition(op, proto, self._signature(op), payload)
+        op, clear = proto.op, proto.ClearField
+        clear("name")
+        clear("op")
+        clear("input")
         key = op, proto.SerializeToString(deterministic=True)
+        if op == "Const" and (payload is not None or len(key[1]) > _MAX_SHARED_CONST_BYTES):
+            return Definition(op, proto, self._signature(op), payload)
         if (seen := self._seen.get(key)) is None:
             definition = Definition(op, proto, self._signature(op))
             seen = self._seen[key] = definition, _in_long_lists(definition)

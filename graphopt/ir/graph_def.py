@@ -66,7 +66,8 @@ def _read_nodes(
                 controls.append(text[1:])
                 continue
             if is_plain and (source := nodes.get(text)):
-                ref = TensorRef(source.name)  # one string for each name makes look-ups quick
+                # One string for each name makes look-ups quick, and this skips a constructor in Python.
+                ref = tuple.__new__(TensorRef, (source.name, 0))
             else:
                 try:
                     ref = TensorRef.parse(text)
@@ -78,9 +79,8 @@ def _read_nodes(
                 message = f"has the data input '{text}' after a control input"
                 defects.append(MALFORMED_INPUT.at(name, message, remedy="List control inputs last."))
             inputs.append(ref)
-        nodes[name] = make_node(
-            name, definitions.take(proto, payloads.get(position)), tuple(inputs), tuple(controls)
-        )
+        definition = definitions.take(proto, payloads.get(position))
+        nodes[name] = make_node(name, definition, tuple(inputs), tuple(controls))
     return nodes
 
 
@@ -88,10 +88,11 @@ def encode_graph_def(nodes: Iterable[Node], library: FunctionLibrary) -> Iterato
     """The bytes of a deterministic serialization: the nodes as given, then the functions by name."""
     chunk = bytearray()
     for node in nodes:
-        head, *rest = encode_node(node)
-        chunk += _NODE_TAG + varint(len(head) + sum(map(len, rest))) + head
-        for piece in rest:
-            if isinstance(piece, bytes) and len(chunk) + len(piece) < _CHUNK_BYTES:
+        pieces = encode_node(node)
+        size = sum(map(len, pieces))
+        chunk += _NODE_TAG + varint(size)
+        for piece in pieces:
+            if isinstance(piece, bytes) and len(chunk) + size < _CHUNK_BYTES:
                 chunk += piece
             else:
                 yield from (bytes(chunk), piece)

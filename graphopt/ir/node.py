@@ -18,12 +18,14 @@ from graphopt.ir.faults import INVALID_ATTR
 from graphopt.ir.serializing import serialize
 from graphopt.ir.stored import Piece
 from graphopt.ir.tensors import StoredTensor
+from graphopt.ir.wire import text_field
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature, attr_defaults, declared_attrs
 
 COLOCATION_ATTR = "_class"
 COLOCATION_PREFIX = "loc:@"
 _Result = TypeVar("_Result")
+_NAME_FIELD, _OP_FIELD, _INPUT_FIELD = 1, 2, 3
 _REQUIRED: Any = object()
 _node_of = itemgetter(0)  # of a TensorRef
 
@@ -167,7 +169,7 @@ class Node:
 
     def to_proto(self) -> pb.NodeDef:
         """A copy of the node as a NodeDef."""
-        proto = self._name_op_and_inputs()
+        proto = pb.NodeDef.FromString(_encode_head(self))
         proto.MergeFrom(self._definition.proto)
         if (payload := self._definition.payload) is not None:
             proto.attr["value"].tensor.tensor_content = bytes(payload.read())
@@ -176,12 +178,6 @@ class Node:
     def encode(self) -> bytes:
         """The serialized NodeDef, the same bytes every time."""
         return stored.joined(encode_node(self))
-
-    def _name_op_and_inputs(self) -> pb.NodeDef:
-        inputs = [f"{node}:{port}" if port else node for node, port in self.inputs]
-        if self.control_inputs:
-            inputs += ["^" + name for name in self.control_inputs]
-        return pb.NodeDef(name=self.name, op=self.op, input=inputs)
 
 
 class _Unfinished:
@@ -200,7 +196,7 @@ def make_node(
     node: Any = _Unfinished()
     node.name, node.op, node._definition = name, definition.op, definition
     node.inputs, node.control_inputs, node.output_dtypes = inputs, control_inputs, definition.output_dtypes
-    node.producers = (*map(_node_of, inputs), *control_inputs)
+    node.producers = tuple(map(_node_of, inputs)) + control_inputs if inputs else control_inputs
     node.__class__ = Node
     return node  # type: ignore[no-any-return]
 
@@ -250,12 +246,25 @@ def _input_dtypes(node: Node) -> tuple[int, ...] | None:
 def encode_node(node: Node) -> tuple[bytes, *tuple[Piece, ...]]:
     """The serialized NodeDef in pieces, so that a weight is neither read nor copied."""
     rest = _encode_definition(node) if node.op == "Const" else _remembered_encoding(node)
-    return node._name_op_and_inputs().SerializeToString(), *rest
+    return _encode_head(node), *rest
 
 
 def encoded_length(node: Node) -> int:
     """The length of `node.encode()`."""
     return sum(map(len, encode_node(node)))
+
+
+def _encode_head(node: Node) -> bytes:
+    """The name, op and inputs. Filling in a NodeDef for them would take longer."""
+    head = text_field(_NAME_FIELD, node.name) if node.name else b""
+    if node.op:
+        head += text_field(_OP_FIELD, node.op)
+    parts = [head]
+    for name, port in node.inputs:
+        parts.append(text_field(_INPUT_FIELD, f"{name}:{port}" if port else name))
+    for name in node.control_inputs:
+        parts.append(text_field(_INPUT_FIELD, "^" + name))
+    return b"".join(parts)
 
 
 def _encode_definition(node: Node) -> tuple[Piece, ...]:

@@ -41,6 +41,14 @@ def header(number: int, size: int) -> bytes:
     return varint(number << 3 | _DELIMITED) + varint(size)
 
 
+def text_field(number: int, text: str) -> bytes:
+    """A whole string field, whose number is below 16."""
+    data = text.encode()
+    if len(data) > 0x7F:
+        return header(number, len(data)) + data
+    return b"%c%c%b" % (number << 3 | _DELIMITED, len(data), data)
+
+
 def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
     """The fields between two offsets, up to the first bytes that are not a valid field."""
     while start < end:

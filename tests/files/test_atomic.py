@@ -93,7 +93,8 @@ def test_a_file_in_the_making_has_no_name(tmp_path):
 
 def test_a_read_only_folder(tmp_path, monkeypatch):
     graph = load(SAMPLES / "loop.pbtxt")
-    graph.execution_order()  # this imports networkx, which the other user may not be able to read
+    save(graph, tmp_path / "first")  # the other user may be unable to read what this imports
+    shutil.rmtree(tmp_path / "first")
     (tmp_path / "out.pb").write_text("old")
     tmp_path.chmod(0o555)
     monkeypatch.chdir(tmp_path)
