@@ -44,7 +44,7 @@ class Function:
         self._as_read: list[Node] = []
         self._measured: tuple[list[Node], pb.FunctionDef] | None = None  # see `byte_size`
 
-    @property
+    @cached_property
     def arguments(self) -> list[str]:
         """The `_Arg` nodes of the body, in order."""
         return [argument.name for argument in self.signature.inputs]
@@ -60,7 +60,7 @@ class Function:
                 shapes.setdefault(name, noted.list.shape[0])
         return {name: decode_shape(shape) for name, shape in shapes.items()}
 
-    @property
+    @cached_property
     def results(self) -> list[str]:
         """The `_Retval` nodes of the body, in order."""
         return [_RETVAL_PREFIX + result.name for result in self.signature.outputs]

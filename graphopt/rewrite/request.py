@@ -83,7 +83,8 @@ def likely_signatures(graph: Graph, outputs: Collection[str], inputs: Collection
     if len(signatures) < 2:
         return ()
     fits = {name: _fit(graph, name, outputs, inputs) for name in signatures}
-    best = tuple(name for name, fit in fits.items() if fit == max(fits.values()))
+    best_fit = max(fits.values())
+    best = tuple(name for name, fit in fits.items() if fit == best_fit)
     if DEFAULT_SIGNATURE in best and any(fits[DEFAULT_SIGNATURE]):
         return (DEFAULT_SIGNATURE,)
     return best if len(best) < len(signatures) else ()
@@ -91,13 +92,13 @@ def likely_signatures(graph: Graph, outputs: Collection[str], inputs: Collection
 
 def _fit(graph: Graph, signature: str, outputs: Iterable[str], inputs: Iterable[str]) -> tuple[bool, ...]:
     """Whether the signature knows the names; computes the outputs; returns them; and takes the inputs."""
-    taken, returned = (set(tensors.values()) for tensors in signatures_of(graph)[signature])
+    taken, returned = (set(tensors.values()) for tensors in signatures_of(graph, [signature])[signature])
     try:
         fetched = {_in_graph(graph, name, [signature], is_output=True) for name in outputs}
         fed = {_in_graph(graph, name, [signature]) for name in inputs}
     except InvalidArgumentError:
         return False, False, False, False
-    computed = graph.ancestors([tensor.node for tensor in returned], taken)
+    computed = graph.ancestors([tensor.node for tensor in returned], taken) if fetched else ()
     return True, all(tensor.node in computed for tensor in fetched), fetched <= returned, fed <= taken
 
 

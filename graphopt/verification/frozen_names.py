@@ -31,7 +31,8 @@ def signatures_by_node_names(
         return _found_in(b, a, likely_signatures(a, outputs, inputs))
     groups = [list(signatures), *([name] for name in signatures)]
     fits = [(fit, group) for group in groups if (fit := _fit(a, b, group))]
-    best = [group for fit, group in fits if fit == max(fit for fit, _ in fits)]
+    best_fit = max((fit for fit, _ in fits), default=None)
+    best = [group for fit, group in fits if fit == best_fit]
     if best and DEFAULT_SIGNATURE not in best[0] and len(best[0]) == 1:
         rivals = [name for [name] in best if signatures[name] != signatures[best[0][0]]]
         if rivals:

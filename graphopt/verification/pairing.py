@@ -28,6 +28,16 @@ class Pairing:
     """Any other input goes by its name."""
     keys: dict[TensorRef, str] = field(default_factory=dict)
     """What callers of a signature know each output as."""
+    _twins: set[TensorRef] = field(default_factory=set)  # the values of `inputs`
+
+    def can_match(self, inputs: Iterable[tuple[TensorRef, TensorRef]]) -> bool:
+        """Whether no tensor of these pairs is already matched with another."""
+        return all(self.inputs[a] == b if a in self.inputs else b not in self._twins for a, b in inputs)
+
+    def match(self, inputs: Collection[tuple[TensorRef, TensorRef]]) -> None:
+        """Add pairs of inputs."""
+        self.inputs.update(inputs)
+        self._twins.update(twin for _, twin in inputs)
 
     def describe(self, output: TensorRef) -> str:
         """The output, as the subject of a sentence."""
@@ -67,7 +77,7 @@ def pair_by_name(
             pairing = _pairing_for(pairings, tensor, twin, set())
             pairing.outputs[tensor] = twin
     for pairing in pairings:
-        pairing.inputs.update(sorted(inputs))
+        pairing.match(sorted(inputs))
     return pairings
 
 
@@ -94,7 +104,7 @@ def pair_by_key(
                 )
             if tensor in outputs:
                 pairing = _pairing_for(pairings, tensor, second.outputs[key], inputs)
-                pairing.inputs.update(inputs)
+                pairing.match(inputs)
                 pairing.outputs[tensor] = second.outputs[key]
                 pairing.keys.setdefault(tensor, f"output '{key}' of the signature '{name}'")
     return pairings
@@ -123,7 +133,7 @@ def _pairing_for(
 ) -> Pairing:
     """The first of `pairings` that does not already match these tensors otherwise, or one added to them."""
     for pairing in pairings:
-        if pairing.outputs.get(output, other) == other and _is_one_to_one({*pairing.inputs.items(), *inputs}):
+        if pairing.outputs.get(output, other) == other and pairing.can_match(inputs):
             return pairing
     pairings.append(Pairing())
     return pairings[-1]
