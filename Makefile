@@ -95,7 +95,7 @@ test-oldest: ## Run test-fast on the oldest dependencies that pyproject.toml adm
 
 .PHONY: bench bench-speed bench-scale bench-million bench-nodes bench-inference bench-verify bench-runtimes
 .PHONY: bench-families bench-forms bench-batches bench-coverage op-lists
-.PHONY: bench-large bench-weights bench-targets bench-freezing bench-docs
+.PHONY: bench-large bench-weights bench-targets bench-freezing bench-saved-models bench-docs
 WORKLOADS ?= build/workloads
 ZOO ?= build/zoo
 SMALL_MODELS ?= build/small-models
@@ -104,7 +104,8 @@ RECORD := $(BIN)/python -m benchmarks.record
 
 bench: ## Run every benchmark but bench-million, even past a missed target
 	@$(MAKE) --no-print-directory --keep-going bench-speed bench-large bench-scale bench-nodes bench-inference bench-verify \
-		bench-runtimes bench-targets bench-families bench-forms bench-batches bench-coverage bench-freezing bench-weights
+		bench-runtimes bench-targets bench-families bench-forms bench-batches bench-coverage bench-freezing \
+		bench-saved-models bench-weights
 
 bench-speed: $(VENV)/.oracle $(WORKLOADS)/RUN.json ## Time and memory against Grappler
 	$(RECORD) run speed benchmarks.speed $(WORKLOADS) $(ARGS)
@@ -112,7 +113,7 @@ bench-speed: $(VENV)/.oracle $(WORKLOADS)/RUN.json ## Time and memory against Gr
 bench-large: $(WORKLOADS)/RUN.json $(WORKLOADS)/gigabyte ## Models that are mostly weights
 	$(RECORD) run large benchmarks.large_models $(WORKLOADS)/vgg16.pb $(WORKLOADS)/gigabyte $(ARGS)
 
-bench-scale: $(VENV)/.base ## Every command at ten times the nodes, on awkward shapes
+bench-scale: $(VENV)/.base ## Every command at ten times the size, on awkward shapes
 	$(RECORD) run scale benchmarks.scale $(ARGS)
 
 bench-million: $(VENV)/.base ## The same, up to a million nodes
@@ -147,6 +148,9 @@ bench-coverage: $(VENV)/.base ## How many real models pass --verify by default
 
 bench-freezing: $(VENV)/.oracle $(EXPORTS)/resnet50 $(EXPORTS)/distilgpt2 ## Freeze real exports, against TensorFlow
 	$(RECORD) run freezing benchmarks.freezing $(EXPORTS) $(ARGS)
+
+bench-saved-models: $(VENV)/.base $(EXPORTS)/resnet50 $(EXPORTS)/distilgpt2 ## optimize against fold, on real exports
+	$(RECORD) run saved-models benchmarks.saved_models $(EXPORTS) $(ARGS)
 
 bench-weights: $(VENV)/.oracle $(WORKLOADS)/RUN.json ## Size and error of --weights
 	$(RECORD) run weights benchmarks.weights $(GRAPHOPT_CORPUS) $(WORKLOADS) $(ARGS)
