@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.sketch import BOOL, FLOATS, new_function, new_graph
+from benchmarks.sketch import BOOL, FLOAT, FLOATS, INT, VARIANT, new_function, new_graph
 
 
 def chain(nodes):
@@ -116,6 +116,42 @@ def nested_loops(depth):
         x = _open_loop(g, f"loop{i}/", x, limit=10)
     for i in reversed(range(depth)):
         x = _close_loop(g, f"loop{i}/", x)
+    return graph
+
+
+def loop_steps(steps):
+    """A loop like a recurrent layer's: each step reads one row of a list, and writes one of another."""
+    graph, g = new_graph()
+    rows = g.placeholder("x", shape=[steps, 4])
+    size, row_shape = g.const("size", np.int32(steps)), g.const("row_shape", np.int32([4]))
+    element = {"element_dtype": {"type": FLOAT}}
+    listed = {**element, "shape_type": {"type": INT}}
+    starts = {
+        "i": (g.const("first", np.int32(0)), INT),
+        "state": (g.const("zeros", np.zeros(4, "float32")), FLOAT),
+        "written": (g.node("empty", "TensorListReserve", [row_shape, size], **listed), VARIANT),
+        "rows": (g.node("split", "TensorListFromTensor", [rows, row_shape], **listed), VARIANT),
+    }
+    for name, (start, dtype) in starts.items():
+        enter = g.op(f"{name}/enter", "Enter", start, dtype=dtype, frame_name={"s": b"loop"})
+        merge = g.op(f"{name}/merge", "Merge", enter, f"{name}/next", dtype=dtype, N={"i": 2})
+        g.op(
+            name, "Identity", g.op(f"{name}/switch", "Switch", merge, "cond", dtype=dtype) + ":1", dtype=dtype
+        )
+    test = g.op("test", "Less", "i/merge", g.const("limit", np.int32(steps), "^i/merge"), dtype=INT)
+    g.node("cond", "LoopCond", [test])
+    row = g.node("row", "TensorListGetItem", ["rows", "i", g.const("shape", np.int32([4]), "^i")], **element)
+    state = g.op("sin", "Sin", g.op("add", "AddV2", "state", row))
+    count = g.op("count", "AddV2", "i", g.const("one", np.int32(1), "^i"), dtype=INT)
+    written = g.node("write", "TensorListSetItem", ["written", "i", state], **element)
+    for (name, (_, dtype)), result in zip(starts.items(), (count, state, written, "rows"), strict=True):
+        g.op(f"{name}/next", "NextIteration", result, dtype=dtype)
+    g.node(
+        "out",
+        "TensorListStack",
+        [g.op("exit", "Exit", "written/switch", dtype=VARIANT), row_shape],
+        **element,
+    )
     return graph
 
 

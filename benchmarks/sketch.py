@@ -4,7 +4,7 @@ import numpy as np
 
 from graphopt.schema import pb
 
-FLOAT, INT, BOOL = pb.DT_FLOAT, pb.DT_INT32, pb.DT_BOOL
+FLOAT, INT, BOOL, VARIANT = pb.DT_FLOAT, pb.DT_INT32, pb.DT_BOOL, pb.DT_VARIANT
 FLOATS = {"list": pb.AttrValue.ListValue(type=[FLOAT])}
 """The attr for a list of one float tensor."""
 _DTYPES = {"float32": FLOAT, "int32": INT, "bool": BOOL}
@@ -37,6 +37,12 @@ class Sketch:
     def number(self, name, value, *controls):
         """A float scalar."""
         return self.const(name, np.float32(value), *controls)
+
+    def strings(self, name, texts):
+        """A vector of strings."""
+        values = [text.encode() for text in texts]
+        tensor = pb.TensorProto(dtype=pb.DT_STRING, tensor_shape=_shape([len(values)]), string_val=values)
+        return self.node(name, "Const", dtype={"type": pb.DT_STRING}, value={"tensor": tensor})
 
     def placeholder(self, name, dtype=FLOAT, shape=()):
         """An input."""

@@ -1,10 +1,12 @@
 """On awkward shapes, the work that can be counted grows no faster than the graph. Nothing here is timed."""
 
+import cProfile
+
 import numpy as np
 import pytest
 
 import graphopt
-from benchmarks import scale, shapes
+from benchmarks import model_shapes, scale, shapes
 from benchmarks.sketch import new_graph
 from graphopt.runtime.dataflow import Dataflow
 
@@ -63,3 +65,32 @@ def test_a_loop_that_was_dead_before_runs_when_it_is_live():
     assert session.run([out + ":0"], {"x:0": np.float32(0)}) == [
         120
     ]  # 0, 20, 40, then 100 from the inner loop
+
+
+def calls_made(function, *arguments, **options):
+    with cProfile.Profile() as profile:
+        function(*arguments, **options)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def assert_linear(small, medium, large):
+    """Of counts at three evenly spaced sizes."""
+    assert large - medium <= 1.015 * (medium - small)
+
+
+@pytest.mark.parametrize("shape", scale.MODEL_SIZES)
+def test_freezing_each_further_variable_or_signature_takes_as_many_calls(shape, tmp_path):
+    counts = []
+    for size in (2, 60, 120, 180):  # the first fills the caches
+        model_shapes.write(shape, size, folder := tmp_path / str(size))
+        model, frozen = graphopt.load(folder), graphopt.load(folder)
+        counts.append(calls_made(graphopt.freeze, frozen, keep_container=False))
+    assert_linear(*counts[1:])
+    assert graphopt.verify(model, frozen)
+
+
+def test_each_further_unrolled_step_takes_as_many_calls():
+    graphs = [build("loop_steps", steps) for steps in (2, 40, 80, 120)]
+    assert_linear(*[calls_made(graphopt.optimize, graph, target="opencv") for graph in graphs][1:])
+    assert sum(node.op == "Sin" for node in graphs[-1]) == 120
+    assert graphopt.verify(build("loop_steps", 120), graphs[-1])
