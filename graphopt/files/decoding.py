@@ -16,10 +16,11 @@ from graphopt.files.forms import Form, Root
 from graphopt.files.in_file import InFile, read_into_memory
 from graphopt.files.stamps import changed, stamp_of
 from graphopt.ir import wire
-from graphopt.ir.stored import Payload
+from graphopt.ir.stored import Payload, Payloads
 from graphopt.schema import pb
 
 _HEAD_BYTES = 4096
+_MAX_UNUSUAL_BYTES = 32 << 20  # a larger file that shows no op name is not worth parsing on trial
 _FIELDS_PROBED = 8  # per level: enough to get past a few odd nodes
 _OP_NAME = re.compile(rb"[A-Z_][\w>]*")
 _BINARY_BYTE = re.compile(rb"[\x00-\x08\x0e-\x19]")
@@ -37,8 +38,8 @@ _ROUTES_TO_OPS = (
 class Decoded(NamedTuple):
     root: Root
     form: Form
-    payloads: Mapping[int, Payload] = {}
-    """The content that the graph's large constants lack, by their position."""
+    payloads: Mapping[int | None, Payloads] = {}
+    """The content that the graph's large constants lack, as `read_graph_def` takes it."""
 
 
 def decode(path: Path, *, leaves_weights: bool = False) -> Decoded:
@@ -77,7 +78,7 @@ def _decode(path: Path, file: BinaryIO, payload_at: Callable[[int, int], Payload
         from graphopt.files.text_parsing import parse_text  # imported late, since binary files do not need it
 
         return Decoded(*parse_text(path, file))
-    if size <= binary_parsing.MAX_PARSED_AT_ONCE and (found := _parse_unusual(file.read())):
+    if size <= _MAX_UNUSUAL_BYTES and (found := _parse_unusual(file.read())):
         return found
     if re.match(rb"\r\n|\n.{1,5}\n.[\w.]|\x08\x01\x12", head, re.DOTALL) and _is_cut_short(file, size):
         raise ReadError(path, "starts like a graph but is truncated or damaged; fetch or export it again")

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from graphopt.files.container import Siblings
 from graphopt.files.forms import Form
-from graphopt.ir import wire
 from graphopt.ir.graph import Graph, pieces_of
 from graphopt.ir.serializing import serialize
-from graphopt.ir.stored import Piece, joined
+from graphopt.ir.stored import Piece, as_field, joined
 from graphopt.schema import pb
 
 _GRAPH_FIELD = _META_GRAPHS_FIELD = 2
@@ -40,17 +39,13 @@ def _text(form: Form, pieces: list[Piece], notes: list[str]) -> Iterator[bytes]:
         notes.append(f"Text cannot hold {loss}, so it is left out ({count}x). A binary file keeps it.")
 
 
-def _field(number: int, pieces: list[Piece]) -> list[Piece]:
-    return [wire.header(number, sum(map(len, pieces))), *pieces]
-
-
 def _meta_graph(graph_def: list[Piece], meta_graph: pb.MetaGraphDef) -> list[Piece]:
     """The fields are in the order that protobuf would write them."""
     head, tail = pb.MetaGraphDef(), copy.deepcopy(meta_graph)
     if tail.HasField("meta_info_def"):
         head.meta_info_def.CopyFrom(tail.meta_info_def)
         tail.ClearField("meta_info_def")
-    return [serialize(head), *_field(_GRAPH_FIELD, graph_def), serialize(tail)]
+    return [serialize(head), *as_field(_GRAPH_FIELD, graph_def), serialize(tail)]
 
 
 def _saved_model(meta_graph: list[Piece], siblings: Siblings | None) -> Iterator[Piece]:
@@ -58,7 +53,7 @@ def _saved_model(meta_graph: list[Piece], siblings: Siblings | None) -> Iterator
     model, position = siblings or (alone, 0)
     yield pb.SavedModel(saved_model_schema_version=model.saved_model_schema_version).SerializeToString()
     for index, other in enumerate(model.meta_graphs):
-        yield from _field(_META_GRAPHS_FIELD, meta_graph if index == position else [serialize(other)])
+        yield from as_field(_META_GRAPHS_FIELD, meta_graph if index == position else [serialize(other)])
     unknown = copy.deepcopy(model)
     for field in unknown.DESCRIPTOR.fields:
         unknown.ClearField(field.name)  # type: ignore[arg-type]

@@ -7,19 +7,22 @@ and inputs are numbered ports as in any graph, so no pass has to know the `node:
 from __future__ import annotations
 
 import copy
+import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import Diagnostic
-from graphopt.ir import dtypes
+from graphopt.ir import dtypes, wire
 from graphopt.ir.attrs import FunctionRef, decode_attr
 from graphopt.ir.control_flow import CALLS
 from graphopt.ir.definition import Definition
 from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
 from graphopt.ir.node import Node, TensorRef, is_index, make_node, per_definition, stored_attrs
+from graphopt.ir.serializing import serialize
 from graphopt.ir.shapes import Shape, decode_shape
+from graphopt.ir.stored import NO_PAYLOADS, Payloads, Piece, as_field, fill_in, route_to_content, with_payload
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature, declared_attrs, op_signature
 
@@ -28,21 +31,24 @@ if TYPE_CHECKING:
     from graphopt.ir.library import FunctionLibrary
 
 ARG, RETVAL = "_Arg", "_Retval"
+NODE_DEF_FIELD = 3  # of a FunctionDef
 _RETVAL_PREFIX = "_retval/"  # not a legal name, so no real node has it
 
 
 class Function:
     """A function of the library. Its signature is fixed; its body can be edited like any graph."""
 
-    def __init__(self, proto: pb.FunctionDef, library: FunctionLibrary) -> None:
+    def __init__(
+        self, proto: pb.FunctionDef, library: FunctionLibrary, payloads: Payloads = NO_PAYLOADS
+    ) -> None:
         self.name = proto.signature.name
         self.signature = Signature(proto.signature)
-        self._proto = proto
+        self._proto, self._payloads = proto, payloads
         self._library = library
         # The outputs of an unknown op have no known order, so each gets the next free port.
         self._custom_ports: dict[str, list[str]] = {}
         self._as_read: list[Node] = []
-        self._measured: tuple[list[Node], pb.FunctionDef] | None = None  # see `byte_size`
+        self._measured: tuple[list[Node], list[Piece]] | None = None  # see `byte_size`
 
     @cached_property
     def arguments(self) -> list[str]:
@@ -119,42 +125,64 @@ class Function:
 
     def copy_into(self, library: FunctionLibrary) -> Function:
         """The same function, edits included, for a copy of its graph."""
-        return Function(self.to_proto() if "body" in self.__dict__ else self._proto, library)
+        proto, payloads = self._converted() if "body" in self.__dict__ else (self._proto, self._payloads)
+        return Function(proto, library, payloads)
 
     def byte_size(self) -> int:
-        """The size of the FunctionDef. An edited body has to be converted, so `to_proto` gets the result."""
+        """The size of the FunctionDef. An edited body has to be encoded, so `pieces` gets the result."""
         if "body" not in self.__dict__ or (nodes := list(self.body or ())) == self._as_read:
-            return self._proto.ByteSize()
-        self._measured = nodes, self.to_proto()
-        return self._measured[1].ByteSize()
+            return sum(map(len, _pieces(self._proto, self._payloads)))
+        self._measured = nodes, self.pieces()
+        return sum(map(len, self._measured[1]))
+
+    def pieces(self) -> list[Piece]:
+        """The serialized `to_proto`, with its weights not yet read."""
+        measured, self._measured = self._measured, None
+        return (
+            measured[1] if measured and measured[0] == list(self.body or ()) else _pieces(*self._converted())
+        )
 
     def to_proto(self) -> pb.FunctionDef:
         """A copy as a FunctionDef, nodes in execution order. A malformed body is left as it was read."""
-        measured, self._measured = self._measured, None
-        if measured and measured[0] == list(self.body or ()):
-            return measured[1]
+        proto, payloads = self._converted()
+        for position, payload in payloads.items():
+            fill_in(proto.node_def[position], payload)
+        return proto
+
+    def is_read_as(self, other: Function) -> bool:
+        """Whether the two FunctionDefs that they were made from are equal."""
+        if self._proto != other._proto or self._payloads.keys() != other._payloads.keys():
+            return False
+        return all(
+            each.read() == other._payloads[position].read() for position, each in self._payloads.items()
+        )
+
+    def _converted(self) -> tuple[pb.FunctionDef, Payloads]:
         proto = pb.FunctionDef()
         proto.CopyFrom(self._proto)
         body = self.body
         if body is None or body.defects:
-            return proto
+            return proto, self._payloads
         if any(body.dtype(ref) is None and not self._is_custom(ref) for node in body for ref in node.inputs):
-            return proto
+            return proto, self._payloads
         del proto.node_def[:]
-        arguments, results = set(self.arguments), set(self.results)
+        arguments, results, payloads = set(self.arguments), set(self.results), {}
         for node in body.execution_order():
             inputs = [ref.node if ref.node in arguments else self._spell(ref, body) for ref in node.inputs]
             if node.name in results:
                 proto.ret[node.name.removeprefix(_RETVAL_PREFIX)] = inputs[0]
             elif node.name not in arguments:
-                written = proto.node_def.add()
-                written.CopyFrom(node.to_proto())
-                written.input[:] = inputs + ["^" + name for name in node.control_inputs]
-        return proto
+                definition = node._definition
+                if definition.payload is not None:
+                    payloads[len(proto.node_def)] = definition.payload
+                inputs += ["^" + name for name in node.control_inputs]
+                proto.node_def.add(name=node.name, op=node.op, input=inputs).MergeFrom(definition.proto)
+        return proto, payloads
 
     def _unlinked_nodes(self) -> Iterator[Node]:
-        for proto in self._proto.node_def:
-            yield make_node(proto.name, self._library.definitions.take(copy.deepcopy(proto)))
+        take = self._library.definitions.take
+        for position, proto in enumerate(self._proto.node_def):
+            yield make_node(proto.name, take(copy.deepcopy(proto), self._payloads.get(position)))
 
     def _link(self, node: Node, texts: list[str], nodes: dict[str, Node], defects: list[Diagnostic]) -> Node:
         inputs: list[TensorRef] = []
@@ -206,6 +234,20 @@ class Function:
             if ref.port in ports:
                 return f"{ref.node}:{argument}:{ref.port - ports.start}"
         return f"{ref.node}:{self._custom_ports[ref.node][ref.port]}"
+
+
+def _pieces(proto: pb.FunctionDef, payloads: Payloads) -> list[Piece]:
+    data = serialize(proto)
+    if not payloads:
+        return [data]
+    pieces: list[Piece] = []
+    done, fields = 0, wire.fields(io.BytesIO(data), 0, len(data))
+    for position, field in enumerate(each for each in fields if each.number == NODE_DEF_FIELD):
+        if position in payloads:
+            node = with_payload(data[field.payload : field.end], route_to_content, payloads[position])
+            pieces += data[done : field.start], *as_field(NODE_DEF_FIELD, node)
+            done = field.end
+    return [*pieces, data[done:]]
 
 
 @per_definition

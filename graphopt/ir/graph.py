@@ -20,7 +20,7 @@ from graphopt.ir.graph_def import encode_graph_def, read_graph_def
 from graphopt.ir.library import FunctionLibrary
 from graphopt.ir.node import Node, TensorRef, make_node
 from graphopt.ir.renaming import renaming
-from graphopt.ir.stored import Payload, Piece, blocks_of, joined
+from graphopt.ir.stored import Payloads, Piece, blocks_of, joined
 from graphopt.ir.view import GraphView
 from graphopt.progress import counted
 from graphopt.schema import pb
@@ -272,8 +272,8 @@ def with_nodes(graph: Graph, nodes: Iterable[Node]) -> Graph:
     return view
 
 
-def graph_with_payloads(graph_def: pb.GraphDef, payloads: Mapping[int, Payload]) -> Graph:
-    """Take over a `graph_def` whose large constants lack their content. `payloads` has it, by position."""
+def graph_with_payloads(graph_def: pb.GraphDef, payloads: Mapping[int | None, Payloads]) -> Graph:
+    """Take over a `graph_def` whose large constants lack their content. See `read_graph_def`."""
     graph = Graph()
     graph._nodes, graph.defects = read_graph_def(graph_def, graph._library, payloads)
     return graph

@@ -9,8 +9,7 @@ from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
 from graphopt.ir.function import Function
 from graphopt.ir.library import FunctionLibrary
 from graphopt.ir.node import Node, TensorRef, encode_node, make_node
-from graphopt.ir.serializing import serialize
-from graphopt.ir.stored import Payload, Piece
+from graphopt.ir.stored import NO_PAYLOADS, Payloads, Piece
 from graphopt.ir.wire import varint
 from graphopt.schema import pb
 
@@ -21,22 +20,21 @@ _RESPELL = "Write it as 'node', 'node:1' or '^node'."
 
 
 def read_graph_def(
-    graph_def: pb.GraphDef, library: FunctionLibrary, payloads: Mapping[int, Payload]
+    graph_def: pb.GraphDef, library: FunctionLibrary, payloads: Mapping[int | None, Payloads]
 ) -> tuple[dict[str, Node], tuple[Diagnostic, ...]]:
     """The nodes and the defects of `graph_def`, which is left empty. All else goes into `library`.
 
-    `payloads` has the content of the large constants, by their position.
+    `payloads` has those of each function by its position, and those of the graph itself under None.
     """
     defects: list[Diagnostic] = []
-    protos: dict[str, pb.FunctionDef] = {}
-    for proto in graph_def.library.function:
-        name = proto.signature.name
-        if name not in protos:
-            protos[name], library.functions[name] = proto, Function(proto, library)
-        elif protos[name] != proto:
+    for position, proto in enumerate(graph_def.library.function):
+        function, name = Function(proto, library, payloads.get(position, NO_PAYLOADS)), proto.signature.name
+        if name not in library.functions:
+            library.functions[name] = function
+        elif not function.is_read_as(library.functions[name]):
             message = "has two different definitions"
             defects.append(DUPLICATE_NAME.at(None, message, function=name, remedy=_RENAME))
-    nodes = _read_nodes(graph_def.node, payloads, library.definitions, defects)
+    nodes = _read_nodes(graph_def.node, payloads.get(None, NO_PAYLOADS), library.definitions, defects)
     # What remains, unknown fields included, is written back as it is. The nodes live on in the Graph.
     graph_def.ClearField("node")
     if graph_def.HasField("library"):
@@ -47,7 +45,7 @@ def read_graph_def(
 
 def _read_nodes(
     protos: Sequence[pb.NodeDef],
-    payloads: Mapping[int, Payload],
+    payloads: Payloads,
     definitions: Definitions,
     defects: list[Diagnostic],
 ) -> dict[str, Node]:
@@ -98,4 +96,4 @@ def encode_graph_def(nodes: Iterable[Node], library: FunctionLibrary) -> Iterato
                 yield from (bytes(chunk), piece)
                 chunk.clear()
     yield bytes(chunk)
-    yield serialize(library.to_proto())
+    yield from library.pieces()

@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING
 
 from graphopt.ir.definition import Definitions
 from graphopt.ir.function import Function
+from graphopt.ir.serializing import serialize
+from graphopt.ir.stored import Piece, as_field
 from graphopt.schema import pb
 from graphopt.schema.signatures import Signature, op_signature
 
 if TYPE_CHECKING:
     from graphopt.ir.graph import Graph
     from graphopt.ir.node import Node
+
+_LIBRARY_FIELD, _FUNCTION_FIELD = 2, 1
 
 
 class FunctionLibrary:
@@ -52,15 +56,18 @@ class FunctionLibrary:
         entries = self.rest.library.registered_gradients
         return [each for each in entries if each.gradient_func not in self.removed]
 
-    def to_proto(self) -> pb.GraphDef:
-        """A GraphDef with everything but the nodes, functions by name."""
-        proto = copy.deepcopy(self.rest)
-        for name in sorted(self.functions):
-            proto.library.function.add().CopyFrom(self.functions[name].to_proto())
+    def pieces(self) -> list[Piece]:
+        """The serialized GraphDef without its nodes, functions by name."""
+        rest = copy.deepcopy(self.rest)
         if self.removed:
-            del proto.library.gradient[:], proto.library.registered_gradients[:]
-            proto.library.gradient.extend(self.gradients())
-            proto.library.registered_gradients.extend(self.registered_gradients())
-            if not proto.library.ByteSize():
-                proto.ClearField("library")
-        return proto
+            del rest.library.gradient[:], rest.library.registered_gradients[:]
+            rest.library.gradient.extend(self.gradients())
+            rest.library.registered_gradients.extend(self.registered_gradients())
+        functions = (self.functions[name].pieces() for name in sorted(self.functions))
+        library = [
+            *(piece for each in functions for piece in as_field(_FUNCTION_FIELD, each)),
+            serialize(rest.library),
+        ]
+        is_stored = any(library) or (rest.HasField("library") and not self.removed)
+        rest.ClearField("library")
+        return [*(as_field(_LIBRARY_FIELD, library) if is_stored else ()), serialize(rest)]

@@ -172,7 +172,7 @@ class Node:
         proto = pb.NodeDef.FromString(_encode_head(self))
         proto.MergeFrom(self._definition.proto)
         if (payload := self._definition.payload) is not None:
-            proto.attr["value"].tensor.tensor_content = bytes(payload.read())
+            stored.fill_in(proto, payload)
         return proto
 
     def encode(self) -> bytes:

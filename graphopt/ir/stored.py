@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO
 
 import numpy as np
 
 from graphopt.ir import wire
 from graphopt.ir.dtypes import Array
+from graphopt.schema import pb
 
 MIN_BYTES = 16 << 10  # below this, a copy costs less than the bookkeeping
 BLOCK_BYTES = 1 << 19  # fits the processor's cache, and holds whole elements of any dtype
@@ -54,6 +55,10 @@ class InMemory(Payload):
         return (self.read()[start : start + BLOCK_BYTES] for start in range(0, len(self), BLOCK_BYTES))
 
 
+Payloads = Mapping[int, Payload]
+"""The payloads of a graph's or a function's nodes, by their position in its message."""
+NO_PAYLOADS: Payloads = {}
+
 Piece = bytes | Payload
 """A part of a serialized message. Its length is known without reading it."""
 
@@ -65,6 +70,15 @@ def blocks_of(pieces: Iterable[Piece]) -> Iterator[bytes | memoryview]:
 
 def joined(pieces: Iterable[Piece]) -> bytes:
     return b"".join([piece if isinstance(piece, bytes) else piece.read() for piece in pieces])
+
+
+def as_field(number: int, pieces: Sequence[Piece]) -> list[Piece]:
+    """The pieces of a message, as a field of the one around it."""
+    return [wire.header(number, sum(map(len, pieces))), *pieces]
+
+
+def fill_in(const: pb.NodeDef, payload: Payload) -> None:
+    const.attr["value"].tensor.tensor_content = bytes(payload.read())
 
 
 def with_payload(

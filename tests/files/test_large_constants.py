@@ -8,10 +8,11 @@ import pytest
 
 from graphopt import Graph, fold, lint, load, optimize, save
 from graphopt.files.in_file import InFile
-from graphopt.files.reading import open_graph
+from graphopt.files.reading import open_graph, read_graph
 from graphopt.ir import stored, wire
 from graphopt.ir.builder import make_const
 from graphopt.ir.node import encoded_length
+from graphopt.rewrite.growth import size_of
 from graphopt.schema import pb
 from tests.support.disk import SHARD, snapshot
 from tests.support.heavy_models import WEIGHT, dense_layer, write_saved_model
@@ -102,6 +103,39 @@ def test_an_odd_layout_means_what_protobuf_takes_it_for(tmp_path, monkeypatch):
         assert b"".join(graph.encode()) == b"".join(Graph.from_proto(pb.GraphDef.FromString(data)).encode())
         kept_apart += graph["c"]._definition.payload is not None
     assert 300 < kept_apart < 1200
+
+
+def in_function(*weights):
+    """A graph that calls `f`, which has a definition for each weight."""
+    graph_def = pb.GraphDef(node=[{"name": "y", "op": "f"}])
+    for name, weight in (("unused", WEIGHT[:50]), *(("f", each) for each in weights)):
+        nodes = [
+            {"name": "r", "op": "Identity", "input": ["w:output:0"], "attr": {"T": {"type": pb.DT_FLOAT}}}
+        ]
+        graph_def.library.function.add(
+            signature={"name": name, "output_arg": [{"name": "out", "type": pb.DT_FLOAT}]},
+            node_def=[*nodes, dense_layer(weight)["w"].to_proto()],
+            ret={"out": "r:output:0"},
+        )
+    return graph_def
+
+
+@pytest.mark.parametrize("rewrite", [lambda graph: None, fold, optimize])
+def test_a_weight_in_a_function_is_not_read_whole_either(tmp_path, monkeypatch, rewrite):
+    (tmp_path / "in.pb").write_bytes(in_function(WEIGHT).SerializeToString())
+    graph, plain = open_graph(tmp_path / "in.pb"), Graph.from_proto(in_function(WEIGHT))
+    assert graph.functions["f"].to_proto() == plain.functions["f"].to_proto()
+    monkeypatch.setattr(InFile, "read", None)
+    for each in (graph, plain):
+        rewrite(each)
+    assert b"".join(graph.copy().encode()) == b"".join(graph.encode()) == b"".join(plain.encode())
+    assert size_of(graph) == size_of(plain)
+
+
+@pytest.mark.parametrize(("second", "defects"), [(WEIGHT, 0), (-WEIGHT, 1)])
+def test_two_functions_of_one_name_are_told_apart_by_their_weights(tmp_path, second, defects):
+    (tmp_path / "in.pb").write_bytes(in_function(WEIGHT, second).SerializeToString())
+    assert len(read_graph(tmp_path / "in.pb").defects) == defects
 
 
 def test_each_metagraph_of_a_model_keeps_its_weights(tmp_path):

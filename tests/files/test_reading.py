@@ -10,7 +10,6 @@ import pytest
 from google.protobuf import text_format
 
 from graphopt.errors import InvalidGraphError
-from graphopt.files import binary_parsing
 from graphopt.files.errors import NotAGraphError, ReadError
 from graphopt.files.forms import Form
 from graphopt.files.lines import node_lines
@@ -180,7 +179,6 @@ def test_damage_gives_a_graph_or_a_read_error(file, original):
 def test_reading_in_pieces_gives_the_same_graph(file, monkeypatch, block):
     whole = load(file(MODEL))
     monkeypatch.setattr(stored, "MIN_BYTES", block)
-    monkeypatch.setattr(binary_parsing, "MAX_PARSED_AT_ONCE", block)
     graph = load(file(MODEL))
     assert (graph.to_proto(), graph.container.proto) == (whole.to_proto(), whole.container.proto)
     with pytest.raises(ReadError, match="truncated"):
