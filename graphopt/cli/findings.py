@@ -70,6 +70,7 @@ def run_checks(
     with progress() as step:
         step("checking")
         results = check_paths(paths, layer, finder, adjust=adjust, jobs=jobs, only_graphs=only_graphs)
+    check_destination(report_path, "--report", *finder.op_lists)
     _finish(results, form, report_path)
 
 

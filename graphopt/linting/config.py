@@ -103,7 +103,9 @@ class ConfigFinder:
 
     def __init__(self, chosen: str | None = None) -> None:
         self._nearest: dict[Path, Config | None] = {}
-        self._chosen = None if chosen is None else _read_config(Path(os.path.abspath(chosen)))
+        self.op_lists: list[Path] = []
+        """The files that the configurations read so far have named."""
+        self._chosen = None if chosen is None else _read_config(Path(os.path.abspath(chosen)), self.op_lists)
         if chosen is not None and self._chosen is None:
             raise FileError(f"{chosen}: has no [tool.graphopt] table")
 
@@ -116,14 +118,14 @@ class ConfigFinder:
         for folder in (start, *start.parents):
             if folder not in self._nearest:
                 file = folder / "pyproject.toml"
-                self._nearest[folder] = _read_config(file) if os.path.isfile(file) else None
+                self._nearest[folder] = _read_config(file, self.op_lists) if os.path.isfile(file) else None
             if config := self._nearest[folder]:
                 return config
         return None
 
 
-def _read_config(path: Path) -> Config | None:
-    """The `[tool.graphopt]` table of a TOML file; None if there is none."""
+def _read_config(path: Path, op_lists: list[Path]) -> Config | None:
+    """The `[tool.graphopt]` table of a TOML file, if it has one. `op_lists` gets the files it names."""
     try:
         tools = tomllib.loads(read_settings_text(path)).get("tool")
     except (ValueError, RecursionError) as error:
@@ -132,10 +134,10 @@ def _read_config(path: Path) -> Config | None:
         return None
     top = _Table(tools["graphopt"], path, "tool.graphopt", _TOP_KEYS)
     per_path = [
-        (pattern, _Table(table, path, f'tool.graphopt.per-path."{pattern}"', _LAYER_KEYS).layer())
+        (pattern, _Table(table, path, f'tool.graphopt.per-path."{pattern}"', _LAYER_KEYS).layer(op_lists))
         for pattern, table in top.get("per-path", dict, "a table for each path pattern", {}).items()
     ]
-    return Config(path.parent, top.layer(), tuple(per_path), top.strings("exclude"))
+    return Config(path.parent, top.layer(op_lists), tuple(per_path), top.strings("exclude"))
 
 
 class _Table:
@@ -151,7 +153,7 @@ class _Table:
                 raise self._error(f"has the unknown key '{key}'.{hint}")
         self._values: dict[str, Any] = values
 
-    def layer(self) -> Layer:
+    def layer(self, op_lists: list[Path]) -> Layer:
         return Layer(
             select=self._selectors("select") if "select" in self._values else None,
             extend_select=self._selectors("extend-select"),
@@ -163,7 +165,7 @@ class _Table:
             pins=self.get("set", dict, "a table such as { is_training = false }", {}),
             tags=self.strings("tags"),
             allow_ops=self.strings("allow-ops"),
-            runtime_ops=self._runtime_ops(),
+            runtime_ops=self._runtime_ops(op_lists),
             input_shapes=self._input_shapes(),
             target=self._target(),
         )
@@ -202,10 +204,11 @@ class _Table:
         except InvalidArgumentError as error:
             raise self._error(f"has a bad 'target'. {error}") from None
 
-    def _runtime_ops(self) -> frozenset[str] | None:
+    def _runtime_ops(self, op_lists: list[Path]) -> frozenset[str] | None:
         value = self._values.get("runtime-ops")
         if isinstance(value, str):
-            return read_op_list(self._path.parent / value)
+            op_lists.append(self._path.parent / value)
+            return read_op_list(op_lists[-1])
         return None if value is None else frozenset(self.strings("runtime-ops"))
 
     def _error(self, problem: str) -> InvalidArgumentError:

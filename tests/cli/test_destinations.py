@@ -136,6 +136,12 @@ def test_the_files_of_other_options_are_safe():
     assert (result.exit_code, Path("own_namer.py").read_bytes()) == (2, b"name = str")
 
 
+def test_a_file_that_the_configuration_names_is_safe():
+    Path("ops.txt").write_text("Const\n")
+    Path("rules.toml").write_text('[tool.graphopt]\nruntime-ops = "ops.txt"\n')
+    refused("lint", LOOP, "--config", "rules.toml", "--report", "ops.txt")
+
+
 def test_a_report_that_cannot_be_written_stops_the_graph_too():
     os.symlink("loop", "loop")
     refused("fold", LOOP, "out.pb", "--report", "loop", message="symbolic links")
