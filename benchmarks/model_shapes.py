@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks.sketch import FLOAT, Sketch, new_graph
 from graphopt.files.checkpoints.bundle_writing import encode_bundle
+from graphopt.ir.stored import joined
 from graphopt.schema import pb
 
 _WIDTH = 4
@@ -191,7 +192,7 @@ def write(shape, size, folder):
     model = pb.SavedModel(saved_model_schema_version=1, meta_graphs=[meta])
     (folder / "saved_model.pb").write_bytes(model.SerializeToString(deterministic=True))
     for suffix, content in encode_bundle(tensors).items():
-        (folder / "variables" / f"variables{suffix}").write_bytes(content)
+        (folder / "variables" / f"variables{suffix}").write_bytes(joined(content))
 
 
 if __name__ == "__main__":

@@ -72,8 +72,8 @@ class _RoomLeftError(GraphoptError):
 class _Driver:
     def __init__(self, graph: Graph, stages: Stages, options: Options, *, may_grow: bool) -> None:
         self.graph, self.options, self.may_grow = graph, options, may_grow
-        self.progress = options.progress or (lambda _step: None)
-        self.progress("checking")
+        if options.progress:
+            options.progress("checking")
         self.faults = {} if options.freeze else _check(graph)  # freezing first drops the training half
         self.job = Job(graph, options)
         self.stages = Stages(*([each for each in stage if each.when(self.job.options)] for stage in stages))
@@ -217,7 +217,6 @@ class _Driver:
         has_faults = rw.protected.malformed and any(name in rw.graph for name in rw.protected.malformed)
         if (has_faults and not each.tolerates_faults) or (rw, each.name) in self.barred:
             return
-        self.progress(each.name if rw.is_top_level else f"{each.name} in {rw.graph.function_name}")
         rw.protected.is_enforced = not each.edits_protected
         _run_as(rw, each, self.run_keeping_gradients if rw.is_differentiable else _run_and_prune)
         rw.protected.is_enforced = True
@@ -260,6 +259,8 @@ def _run_and_prune(rw: Rewriter, each: Pass) -> None:
 
 def _run_as(rw: Rewriter, each: Pass, run: Callable[[Rewriter, Pass], None]) -> None:
     """Log edits and skips under the pass's name, and blame it for a crash."""
+    if announce := rw.options.progress:
+        announce(each.name if rw.is_top_level else f"{each.name} in {rw.graph.function_name}")
     idle_name, rw.job.pass_name = rw.job.pass_name, each.name
     rw.record.start_pass(each.name)
     revision = rw.graph.revision

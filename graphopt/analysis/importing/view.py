@@ -32,6 +32,7 @@ from graphopt.ops.common import merge_shapes
 from graphopt.ops.evaluate import op_table
 from graphopt.ops.known import MAX_PARTIAL_SIZE, SCALAR, UNKNOWN, Known, shape_of
 from graphopt.ops.traits import REGISTERED_VARIABLES
+from graphopt.progress import counted
 
 HANDLES = (dtypes.RESOURCE, dtypes.VARIANT)
 _INDEX_TYPES = (dtypes.INT32, dtypes.INT64)
@@ -71,7 +72,7 @@ class Importer:
         body = view.graph
         if body.function_name not in self._malformed:
             self._malformed[body.function_name] = {fault.node for fault in check_nodes(body)}
-        for node in body.execution_order():
+        for node in counted(body.execution_order()):
             if node.name not in self._malformed[body.function_name]:
                 inputs = view.inputs_of(node)
                 yield node, inputs, (verdict := view.judge(node, inputs))

@@ -17,6 +17,7 @@ from graphopt.ir.faults import INVALID_ATTR, MISSING_INPUT
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node, per_definition, stored_attrs
 from graphopt.ir.tensors import StoredTensor
+from graphopt.progress import counted
 from graphopt.schema.signatures import Signature, attr_defaults, declared_attrs
 
 MISSING_OUTPUT = Rule(
@@ -95,7 +96,7 @@ def check_nodes(graph: Graph, nodes: Iterable[Node] | None = None) -> list[Diagn
     A node of an unknown op passes if its inputs exist.
     """
     checker = _Checker(graph)
-    for node in graph if nodes is None else nodes:
+    for node in counted(graph.nodes.values()) if nodes is None else nodes:
         checker.check(node)
     if graph.function_name is None:
         return checker.findings

@@ -29,6 +29,7 @@ from graphopt.ops.evaluate import infer_outputs, op_table
 from graphopt.ops.known import MAX_PARTIAL_SIZE, SCALAR, UNKNOWN, Known, is_constant, shape_of
 from graphopt.ops.registry import Call, KernelError, Op, ShapeError, Unsupported
 from graphopt.ops.traits import why_impure
+from graphopt.progress import counted
 
 _DEAD = Known()
 _NO_OP = Op()
@@ -103,7 +104,7 @@ class Sweep:
 
     def run(self) -> Inference:
         order, outputs, visit = self.graph.execution_order(), self.found.outputs, self.visit
-        for node in order:
+        for node in counted(order):
             outputs[node.name] = visit(node)
         if self.loop_merges:
             self.widen_loops(order)

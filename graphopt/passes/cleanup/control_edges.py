@@ -15,6 +15,7 @@ from graphopt.ir.builder import NodeBuilder
 from graphopt.ir.control_flow import CONTROL_FLOW, MERGES
 from graphopt.ir.node import Node
 from graphopt.ops.traits import must_run
+from graphopt.progress import counted
 from graphopt.rewrite.anchoring.feedable import restore_controls_to_inputs
 from graphopt.rewrite.growth import is_cheap_to_bypass
 from graphopt.rewrite.marks import is_marked
@@ -37,7 +38,7 @@ def _drop_redundant(rw: Rewriter) -> None:
     order = graph.execution_order()
     position = {node.name: index for index, node in enumerate(order)}
     kept: dict[str, list[str]] = {}
-    for node in order:
+    for node in counted(order):
         if node.control_inputs and _may_rewire(rw, flow, node):
             kept[node.name] = _needed_controls(flow, node, position)
     for name in _needlessly_anchored(rw, flow, kept):

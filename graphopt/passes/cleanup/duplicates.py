@@ -28,6 +28,7 @@ from graphopt.ir.function import called_functions
 from graphopt.ir.node import COLOCATION_ATTR, Node, TensorRef, per_definition, stored_attrs
 from graphopt.ir.tensors import TensorError
 from graphopt.ops.traits import COMMUTATIVE, is_shareable
+from graphopt.progress import counted
 from graphopt.rewrite.converter_forms import Owners
 from graphopt.rewrite.rewriter import Rewriter
 from graphopt.rewrite.stages import Pass
@@ -45,7 +46,7 @@ class _Sweep:
         self.seen: dict[Hashable, Node | None] = {}
 
     def run(self) -> None:
-        for node in self.graph.execution_order():
+        for node in counted(self.graph.execution_order()):
             if self.rw.is_removable(node.name) and (original := self.first_equal(node)) is not node:
                 self.originals[node.name] = original.name
                 for port in range(len(node.output_dtypes or ())):

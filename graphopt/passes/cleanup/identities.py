@@ -16,6 +16,7 @@ from graphopt.ir.control_flow import ENTERS, EXITS, MERGES, NEXT_ITERATIONS
 from graphopt.ir.function import RETVAL
 from graphopt.ir.node import Node, TensorRef
 from graphopt.ops.traits import GRADIENT_STOPS, NEW_BUFFERS, PLAIN_COPIES, why_impure
+from graphopt.progress import counted
 from graphopt.rewrite.converter_forms import loses_its_name
 from graphopt.rewrite.growth import is_cheap_to_bypass
 from graphopt.rewrite.marks import is_marked
@@ -53,7 +54,7 @@ def _why_meaningful(rw: Rewriter, node: Node, source: TensorRef) -> str | None:
 def _bypass_copies(rw: Rewriter) -> None:
     """One sweep, in which each copy that goes leaves its source and its control inputs to its readers."""
     gone: dict[str, Node] = {}
-    for original in rw.graph.execution_order():
+    for original in counted(rw.graph.execution_order()):
         node = _without(gone, original)
         if _is_copy(node) and rw.is_removable(node.name):
             if (reason := _why_needed(rw, node)) is None:

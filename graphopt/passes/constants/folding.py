@@ -19,6 +19,7 @@ from graphopt.ir.dtypes import Array
 from graphopt.ir.node import Node, TensorRef, encoded_length
 from graphopt.ops.known import Known, is_constant
 from graphopt.ops.traits import COPIES
+from graphopt.progress import counted
 from graphopt.rewrite.anchoring.anchors import Anchors
 from graphopt.rewrite.growth import MAX_COPY_BYTES
 from graphopt.rewrite.outcome import Fold
@@ -67,7 +68,7 @@ class _Folding:
         self.needed = rw.sinks()
         # These are read from earlier in the order, so the sweep would learn too late that they are needed.
         self.needed.update(node.name for node in order if node.op in NEXT_ITERATIONS)
-        for node in reversed(order):
+        for node in counted(order[::-1]):
             if node.name in self.needed and not (node.name in foldable and self.fold(node)):
                 self.need(node.inputs)
                 if node.control_inputs:
