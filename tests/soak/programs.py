@@ -6,6 +6,7 @@ The files of a program that fails, or that crashes the process, stay in build/fu
 """
 
 import faulthandler
+import gc
 import logging
 import shutil
 import sys
@@ -67,6 +68,7 @@ def main(name, first, stop):
     """Print each failure, then a summary. Returns the exit code."""
     faulthandler.enable()
     tf.get_logger().setLevel(logging.ERROR)
+    gc.freeze()  # or each full collection would walk all of TensorFlow
     reached, failed = Counter(), 0
     for seed in range(first, stop):
         shutil.rmtree(folder := FINDINGS / f"{name}-{seed}", ignore_errors=True)
