@@ -106,8 +106,8 @@ def fold(graph: Graph, **options: Unpack[RewriteOptions]) -> Report:
 
     If it raises, the graph is unchanged.
     """
-    # What only other signatures needed goes, functions included.
-    dropping = unused_functions.PASS._replace(when=lambda options: options.signature)
+    # What only other signatures needed goes, functions included. Freezing keeps no unused function either.
+    dropping = unused_functions.PASS._replace(when=lambda options: options.signature or options.freeze)
     return rewrite(graph, stages([*FOLD, dropping]), Options.parse(options))
 
 
