@@ -10,30 +10,30 @@ from tests.fuzz.batches import Kind
 _PROGRAMS = [
     Kind("tests.soak.programs", name, count, per_batch)
     for name, count, per_batch in [
-        ("tensor", 6_000, 750),
-        ("layers", 7_000, 1_750),
+        ("tensor", 5_000, 625),
+        ("layers", 7_500, 1_500),
         ("control-flow", 1_500, 750),
-        ("stateful", 600, 600),
-        ("variables", 400, 200),
-        ("traced", 200, 100),
-        ("batch", 1_500, 1_500),
-        ("frozen-batch", 1_500, 750),
-        ("lists", 500, 500),
-        ("unrolling", 400, 400),
+        ("stateful", 800, 800),
+        ("variables", 200, 100),
+        ("traced", 150, 150),
+        ("batch", 2_000, 1_000),
+        ("frozen-batch", 1_200, 600),
+        ("lists", 600, 600),
+        ("unrolling", 650, 650),
         ("layout", 400, 400),
     ]
 ]
 _INPUTS = {
-    "commands": 12_500,
-    "edits": 7_500,
-    "freezing": 20_000,
+    "commands": 10_000,
+    "edits": 5_000,
+    "freezing": 15_000,
     "text": 25_000,
     "containers": 40_000,
     "binary": 50_000,
     "checkpoints": 50_000,
     "tensors": 25_000,
     "feeds": 10_000,
-    "kernels": 60_000,
+    "kernels": 70_000,
 }
 GROUPS = {
     "Programs": _PROGRAMS,
