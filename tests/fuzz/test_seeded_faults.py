@@ -43,7 +43,10 @@ def layer():
 
 def branches(is_decided=True):
     net = Sketch()
-    flag = net.const("flag", True) if is_decided else net.input("flag", (), "bool")
+    if is_decided:  # by a fold, since the fault in the Switch is planted after one
+        flag = net.op("flag", "LogicalNot", net.const("off", False))
+    else:
+        flag = net.input("flag", (), "bool")
     gate = net.op("gate", "Switch", net.input("x", (3,)), flag)
     net.op("out", "Merge", [net.op("no", "Neg", gate), net.op("yes", "Square", gate + ":1")])
     return net
