@@ -7,7 +7,7 @@ Nothing is followed through control flow, so a size's origin always lies in the 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from graphopt.analysis.values.inference import Inference
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.graph import Graph
-from graphopt.ir.node import Node, TensorRef
+from graphopt.ir.node import Node, TensorRef, per_definition
 from graphopt.ops.evaluate import infer_outputs, op_table
 from graphopt.ops.known import Known
 from graphopt.ops.registry import Call, KernelError, Unsupported
@@ -44,6 +44,7 @@ _LINEAR = frozenset({
 })  # fmt: skip
 PICKS = frozenset({"StridedSlice", "Slice", "GatherV2", "Gather"})
 """These take some elements of their first input."""
+_INDEX_TYPES = (dtypes.INT32, dtypes.INT64)
 _TRIALS = ((1009, 6), (2003, 10))  # the first number, and the step to the next
 
 
@@ -55,16 +56,19 @@ class Sizes:
         self._shapes: dict[TensorRef, tuple[Size, ...]] = {}
         self._values: dict[TensorRef, Array] = {}  # object arrays of Sizes, and None where nothing is known
         self._first_alike: dict[TensorRef, TensorRef] = {}
+        left_out = {*opaque, *found.conflicts, *found.dead}
+        # A variable may be given another shape between two reads.
+        refs = {TensorRef(node.name, port) for node in graph for port in _reference_ports(node)}
         for node in graph.execution_order():
-            is_plain = not (node.name in opaque or node.name in found.conflicts or node.name in found.dead)
-            # A variable may be given another shape between two reads.
-            if is_plain and node.inputs and not any(dtypes.is_ref(graph.dtype(r) or 0) for r in node.inputs):
+            if node.inputs and node.name not in left_out and refs.isdisjoint(node.inputs):
                 self._visit(node)
 
     def shape(self, tensor: TensorRef) -> tuple[Size, ...] | None:
         """The tensor's shape; None if its rank is unknown."""
-        if (shape := self._found.known(tensor).shape) is None or tensor in self._shapes:
-            return self._shapes.get(tensor)
+        if tensor in self._shapes:
+            return self._shapes[tensor]
+        if (shape := self._found.known(tensor).shape) is None:
+            return None
         return tuple(Symbol(tensor, axis) if size is None else size for axis, size in enumerate(shape))
 
     def elements(self, tensor: TensorRef) -> tuple[Size | None, ...] | None:
@@ -91,7 +95,7 @@ class Sizes:
         elif op.moves is not None and any(ref in self._values for ref in node.inputs[op.moves]):
             self._follow_values(node, range(len(node.inputs))[op.moves])
         known = self._found.known
-        varying = [ref for ref in node.inputs if known(ref).shape != ()]
+        varying = [ref for ref in node.inputs if known(ref).shape != ()] if op.is_elementwise else []
         if node.op in _SAME_SHAPE or (op.is_elementwise and len(varying) == 1):
             source = node.inputs[0] if node.op in _SAME_SHAPE else varying[0]
             self._first_alike[output] = self.first_alike(source)
@@ -99,7 +103,8 @@ class Sizes:
                 self._shapes[output] = shape
         elif (op.is_elementwise or node.op in _LINEAR) and None in (known(output).shape or ()):
             self._try_shape_rule(node)
-            if alike := [ref for ref in node.inputs if self.shape(ref) == self.shape(output)]:
+            shape = self.shape(output)
+            if alike := [ref for ref in node.inputs if self.shape(ref) == shape]:
                 self._first_alike[output] = self.first_alike(alike[0])
 
     def _follow_values(self, node: Node, moved: range) -> None:
@@ -140,15 +145,34 @@ class Sizes:
             pairs = zip(target, self.shape(output := TensorRef(node.name)) or (), strict=True)
             self._shapes[output] = tuple(size if isinstance(size, Symbol) else other for size, other in pairs)
             return
-        first, second = (self._trial(node, *numbers) for numbers in _TRIALS)
-        for port, pair in enumerate(zip(first, second, strict=False)):
+        symbols: dict[Symbol, int] = {}
+        case, tried = tuple([self._pattern(ref, symbols) for ref in node.inputs]), _cases_tried(node)
+        if case not in tried:
+            first, second = (self._trial(node, *numbers) for numbers in _TRIALS)
+            tried[case] = [
+                [symbols[a] if a is not None and a == b else None for a, b in zip(*pair, strict=True)]
+                if len(pair[0]) == len(pair[1])
+                else []
+                for pair in zip(first, second, strict=False)
+            ]
+        listed = list(symbols)
+        for port, places in enumerate(tried[case]):
             own = self.shape(output := TensorRef(node.name, port))
-            if own is not None and len(own) == len(pair[0]) == len(pair[1]):
-                sizes = zip(own, *pair, strict=True)
+            if own is not None and len(own) == len(places):
                 self._shapes[output] = tuple(
-                    a if isinstance(size, Symbol) and a is not None and a == b else size
-                    for size, a, b in sizes
+                    listed[place] if isinstance(size, Symbol) and place is not None else size
+                    for size, place in zip(own, places, strict=True)
                 )
+
+    def _pattern(self, tensor: TensorRef, symbols: dict[Symbol, int]) -> Hashable:
+        """All that a trial sees of an input, with each symbol as its place in `symbols`, which grows."""
+        holds_sizes = tensor in self._values or self._graph.dtype(tensor) in _INDEX_TYPES
+        shape, elements = self.shape(tensor), self.elements(tensor) if holds_sizes else None
+        sizes = [
+            (symbols.setdefault(size, len(symbols)),) if isinstance(size, Symbol) else size
+            for size in (*(shape or ()), *(elements or ()))
+        ]
+        return None if shape is None else len(shape), *sizes
 
     def _trial(self, node: Node, start: int, step: int) -> list[list[Symbol | None]]:
         """For each output and axis, the symbol whose number comes out."""
@@ -172,6 +196,17 @@ class Sizes:
             return []
         symbols: dict[int | None, Symbol] = {value: symbol for symbol, value in numbers.items()}
         return [[symbols.get(size) for size in known.shape or ()] for known in outputs]
+
+
+@per_definition
+def _reference_ports(node: Node) -> list[int]:
+    return [port for port, dtype in enumerate(node.output_dtypes or ()) if dtypes.is_ref(dtype)]
+
+
+@per_definition
+def _cases_tried(_: Node) -> dict[Hashable, list[list[int | None]]]:
+    """By the patterns of the inputs, the symbol that each output axis takes. Layers repeat a few cases."""
+    return {}
 
 
 def _as_array(elements: Sequence[object], shape: Sequence[int | None]) -> Array:
