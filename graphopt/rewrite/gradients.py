@@ -27,10 +27,16 @@ def gradient_paths(body: Graph) -> dict[str, int]:
     Where a path is lost, a gradient that was zero becomes None, which optimisers refuse.
     """
     reached: dict[str, int] = {}
+    plain: set[str] = set()  # all their outputs are differentiable
     for node in body.execution_order():
+        if node.op in _WITHOUT_GRADIENT:
+            continue
         bits = 1 << node.attr("index") if node.op == ARG else 0
-        for ref in () if node.op in _WITHOUT_GRADIENT else node.inputs:
-            if (more := reached.get(ref.node)) and body.dtype(ref) in _DIFFERENTIABLE:
-                bits |= more
-        reached[node.name] = bits
-    return {node.name: reached[node.name] for node in body if node.op == RETVAL}
+        for ref in node.inputs:
+            if ref.node in reached and (ref.node in plain or body.dtype(ref) in _DIFFERENTIABLE):
+                bits |= reached[ref.node]
+        if bits:
+            reached[node.name] = bits
+            if _DIFFERENTIABLE.issuperset(node.output_dtypes or ()):
+                plain.add(node.name)
+    return {node.name: reached.get(node.name, 0) for node in body if node.op == RETVAL}

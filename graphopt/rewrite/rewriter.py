@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from graphopt.analysis.colocation import colocation_links
 from graphopt.analysis.effects.aliasing import overwritten_values
 from graphopt.analysis.flow import Flow
 from graphopt.analysis.interface import Interface
-from graphopt.analysis.values.inference import Inference, infer
+from graphopt.analysis.values.constants import Evaluator
+from graphopt.analysis.values.inference import Inference, Sweep
 from graphopt.analysis.values.sizes import Sizes
 from graphopt.errors import InternalError, InvalidGraphError
 from graphopt.ir.builder import make_identity
@@ -25,6 +28,7 @@ from graphopt.rewrite.anchoring.replacing import Replacements
 from graphopt.rewrite.job import Job
 from graphopt.rewrite.outcome import Record, Skip
 from graphopt.rewrite.protection import Protection
+from graphopt.rewrite.resweeping import Earlier, Resweep
 from graphopt.schema import pb
 
 _Result = TypeVar("_Result")
@@ -43,6 +47,7 @@ class Rewriter:
         self._replacements: Replacements | None = None
         self._analyses: dict[object, Any] = {}
         self._analysed_at = graph.revision
+        self._earlier: Earlier | None = None
 
     # What may change
 
@@ -74,7 +79,7 @@ class Rewriter:
     def cached(self, analysis: Callable[[Rewriter], _Result]) -> _Result:
         """`analysis(self)`, worked out once until the graph changes."""
         if self._analysed_at != self.graph.revision:
-            self.forget_analyses()
+            self._analyses, self._analysed_at = {}, self.graph.revision
         if analysis not in self._analyses:
             self._analyses[analysis] = analysis(self)
         result: _Result = self._analyses[analysis]
@@ -82,11 +87,22 @@ class Rewriter:
 
     def forget_analyses(self) -> None:
         """Free the memory that they hold."""
-        self._analyses, self._analysed_at = {}, self.graph.revision
+        self._analyses, self._analysed_at, self._earlier = {}, self.graph.revision, None
 
     def inference(self) -> Inference:
         """The shapes and constant values of all tensors."""
-        return self.cached(_infer)
+        return self.cached(Rewriter._infer)
+
+    def _infer(self) -> Inference:
+        graph, protected = self.graph, self.protected
+        overwritten = dict.fromkeys(overwritten_values(graph), "an in-place op writes into its result")
+        evaluator = Evaluator(self.options.limits, self.job.work)
+        given = graph, self.interface.fed, protected.malformed, overwritten | protected, evaluator
+        with np.errstate(all="ignore"):
+            found = (Resweep(self._earlier, *given) if self._earlier else Sweep(*given)).run()
+        if not self.is_top_level:  # where the weights are, whose values must not be in memory twice
+            self._earlier = Earlier(graph.nodes.copy(), found)
+        return found
 
     def sizes(self) -> Sizes:
         """Which of the sizes that inference leaves unknown are equal."""
@@ -275,18 +291,6 @@ def _dtype_as_read(graph: Graph, tensor: TensorRef) -> int:
     readers = graph.consumers(tensor.node)
     edges = [edge for node in readers for edge in zip(node.inputs, node.input_dtypes or (), strict=False)]
     return min((dtype for ref, dtype in edges if ref == tensor), default=0)
-
-
-def _infer(rw: Rewriter) -> Inference:
-    overwritten = dict.fromkeys(overwritten_values(rw.graph), "an in-place op writes into its result")
-    return infer(
-        rw.graph,
-        fed=rw.interface.fed,
-        opaque=rw.protected.malformed,
-        without_values=overwritten | rw.protected,
-        limits=rw.options.limits,
-        work=rw.job.work,
-    )
 
 
 def _trace_sizes(rw: Rewriter) -> Sizes:
