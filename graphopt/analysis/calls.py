@@ -73,13 +73,13 @@ class CallGraph:
             return iter(())
         registered = self.graph.registered_gradients
 
-        def used_by(body: Graph) -> set[str]:
-            kinds = {str(node.attr("_gradient_op_type", "")) for node in body} if registered else set()
-            return self.named_by(body) | {registered[kind] for kind in kinds & registered.keys()}
+        def gradients_of(nodes: Iterable[Node]) -> set[str]:
+            kinds = {str(node.attr("_gradient_op_type", "")) for node in nodes} if registered else set()
+            return {registered[kind] for kind in kinds & registered.keys()}
 
         return self.reachable(
-            used_by(self.graph) | self.exported | self.kept,
-            lambda function: function.callees() if function.body is None else used_by(function.body),
+            self.named_by(self.graph) | gradients_of(self.graph) | self.exported | self.kept,
+            lambda function: function.callees() | gradients_of(function.body or ()),
             gradients=True,
             twins=True,
         )

@@ -49,6 +49,7 @@ class Function:
         self._custom_ports: dict[str, list[str]] = {}
         self._as_read: list[Node] = []
         self._measured: tuple[list[Node], list[Piece]] | None = None  # see `byte_size`
+        self._named: tuple[list[Node], set[str], set[str]] = [], set(), set()  # see `callees`
 
     @cached_property
     def arguments(self) -> list[str]:
@@ -93,8 +94,14 @@ class Function:
 
     def callees(self) -> set[str]:
         """The names of the functions that the body refers to."""
-        nodes = self._unlinked_nodes() if self.body is None else self.body
-        return set(functions_named_by(nodes, self._library))
+        if self.body is None:
+            return set(functions_named_by(self._unlinked_nodes(), self._library))
+        # Each round asks this of every function, and few have changed since the last.
+        if (nodes := list(self.body)) != self._named[0]:
+            named = {name for found in map(_named_in_attrs, nodes) for name in found}
+            self._named = nodes, {node.op for node in nodes}, named
+        _, ops, named = self._named
+        return named.union(filter(self._library.functions.__contains__, ops))
 
     @cached_property
     def body(self) -> Graph | None:

@@ -12,7 +12,7 @@ from graphopt.analysis.structure.validation import check_nodes
 from graphopt.errors import Diagnostic, GraphoptError, InternalError, InvalidGraphError
 from graphopt.ir.graph import Graph, snapshots
 from graphopt.rewrite.checking import check_after, check_before, frame_faults
-from graphopt.rewrite.gradients import gradient_paths
+from graphopt.rewrite.gradients import gradient_paths, may_cut_paths
 from graphopt.rewrite.growth import attempts, copies_may_not_fit, size_of
 from graphopt.rewrite.job import Job
 from graphopt.rewrite.options import CallbackError, Options
@@ -229,8 +229,10 @@ class _Driver:
         try:
             with rw.graph.transaction():
                 _run_and_prune(rw, each)
-                after = before if self.graph.revision == revision else gradient_paths(rw.graph)
-                if after != before and any(reached & ~after[result] for result, reached in before.items()):
+                if self.graph.revision == revision or not may_cut_paths(self.graph.changes_since(revision)):
+                    return
+                after = gradient_paths(rw.graph)
+                if any(reached & ~after[result] for result, reached in before.items()):
                     raise _LostGradientError
         except _LostGradientError:
             self.barred.add((rw, each.name))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from graphopt.ir import dtypes
+from graphopt.ir.changes import Change
 from graphopt.ir.function import ARG, RETVAL
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
@@ -19,6 +22,14 @@ def has_own_gradient(node: Node) -> bool:
     """Whether `tf.custom_gradient` or the like has replaced the gradient of the node's op."""
     # TensorFlow registers the ordinary gradient of each traced call under such a name.
     return not str(node.attr(GRADIENT_ATTR, "PartitionedCall")).startswith("PartitionedCall")
+
+
+def may_cut_paths(changes: Iterable[Change]) -> bool:
+    """False if the changes only remove unread nodes and move control edges, along which no gradient goes."""
+    return any(
+        old and new and (old.inputs != new.inputs or not old.same_definition(new))
+        for _, old, new, _, _ in changes
+    )
 
 
 def gradient_paths(body: Graph) -> dict[str, int]:

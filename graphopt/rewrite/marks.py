@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphopt.ir.node import Node, stored_attrs
+from graphopt.ir.node import Node, per_definition, stored_attrs
 from graphopt.rewrite.gradients import GRADIENT_ATTR
 from graphopt.rewrite.rewriter import Rewriter
 
@@ -14,5 +14,10 @@ _BOOKKEEPING_ATTRS = frozenset({
 
 def is_marked(rw: Rewriter, node: Node) -> bool:
     """Whether the node has an attr that a compiler, a converter or a later gradient may read."""
-    marks = {name for name in stored_attrs(node) if name.startswith("_")} - _BOOKKEEPING_ATTRS
-    return bool(marks if rw.is_differentiable else marks - {GRADIENT_ATTR})
+    marks = _marks(node)
+    return bool(marks) and (rw.is_differentiable or marks != {GRADIENT_ATTR})
+
+
+@per_definition
+def _marks(node: Node) -> set[str]:
+    return {name for name in stored_attrs(node) if name.startswith("_")} - _BOOKKEEPING_ATTRS
