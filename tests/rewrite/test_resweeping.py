@@ -62,4 +62,4 @@ def test_an_unchanged_node_is_not_worked_out_again(monkeypatch):
     )
     graph.set_attr("y", "keep_dims", True)
     Resweep(earlier, graph, (), (), {}, Evaluator(Limits())).run()
-    assert visited == ["shape", "batch", "y"]
+    assert visited == ["shape", "split", "y"]  # the first two read the input, which is looked at anew
