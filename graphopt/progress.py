@@ -26,11 +26,13 @@ class Status:
     step: str = "starting"
     gauge: Gauge | None = None
 
-    def begin(self, step: str) -> None:
-        self.step, self.gauge = step, None
-
 
 WATCHED: ContextVar[Status | None] = ContextVar("status", default=None)
+
+
+def begin(step: str) -> None:
+    if status := WATCHED.get():
+        status.step, status.gauge = step, None
 
 
 def measure(total: int | None, unit: str, done: Callable[[], int]) -> None:

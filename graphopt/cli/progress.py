@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from graphopt.progress import BYTES, WATCHED, Gauge, Status
+from graphopt.progress import BYTES, WATCHED, Gauge, Status, begin
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 1.0  # most runs end sooner, and never pay for importing rich
 _REFRESH_SECONDS = 0.1
 _BAR_WIDTH = 20
+_MARGINS = 6  # the spinner, and the gaps between the parts
 
 
 @contextmanager
@@ -23,13 +24,13 @@ def progress() -> Iterator[Callable[[str], None]]:
     """Yields a function that names the current step. Nothing is shown unless stderr is a terminal."""
     status, finished = Status(), threading.Event()
     if not sys.stderr.isatty():
-        yield status.begin
+        yield begin
         return
     display = threading.Thread(target=_show, args=(status, finished), daemon=True)
     display.start()
     token = WATCHED.set(status)
     try:
-        yield status.begin
+        yield begin
     finally:
         WATCHED.reset(token)
         finished.set()
@@ -41,12 +42,12 @@ def _show(status: Status, finished: threading.Event) -> None:
         return
     from rich.console import Console
 
-    with Console(stderr=True).status("") as line:
+    with (console := Console(stderr=True)).status("") as line:
         while not finished.wait(_REFRESH_SECONDS):
-            line.update(_row(status.step, status.gauge))
+            line.update(_row(status.step, status.gauge, console.width))
 
 
-def _row(step: str, gauge: Gauge | None) -> Table:
+def _row(step: str, gauge: Gauge | None, width: int) -> Table:
     from rich.progress_bar import ProgressBar
     from rich.table import Table
     from rich.text import Text
@@ -63,5 +64,7 @@ def _row(step: str, gauge: Gauge | None) -> Table:
         amount = " of ".join(map(size, numbers))
     else:
         amount = " of ".join(f"{number:,}" for number in numbers) + f" {gauge.unit}"
-    row.add_row(name, ProgressBar(gauge.total, done, _BAR_WIDTH), Text(amount, no_wrap=True))
+    bar = [ProgressBar(gauge.total, done, _BAR_WIDTH)] if width >= 4 * _BAR_WIDTH else []
+    name.truncate(max(width - len(amount) - len(bar) * _BAR_WIDTH - _MARGINS, 1), overflow="ellipsis")
+    row.add_row(name, *bar, Text(amount, no_wrap=True))
     return row

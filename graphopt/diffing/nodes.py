@@ -8,7 +8,8 @@ from google.protobuf.message import Message
 
 from graphopt.diffing.tensors import ValueChange, compare_tensors
 from graphopt.ir.formatting import format_attr, format_input
-from graphopt.ir.node import Node, per_definition
+from graphopt.ir.node import Node, encode_definition
+from graphopt.ir.stored import are_equal
 from graphopt.schema import pb
 from graphopt.schema.signatures import attr_defaults
 
@@ -37,21 +38,15 @@ def compare_nodes(a: Node, b: Node) -> list[Delta]:
         before, after = set(a.control_inputs), set(b.control_inputs)
         deltas += [Delta("control input", None, name, None) for name in sorted(before - after)]
         deltas += [Delta("control input", None, None, name) for name in sorted(after - before)]
-    if a.op != b.op or not (a.same_definition(b) or _spelling(a) == _spelling(b)):
+    if a.op != b.op or not (a.same_definition(b) or _is_spelled_alike(a, b)):
         deltas += _definition_deltas(a, b)
     return deltas
 
 
-def _spelling(node: Node) -> bytes:
-    """The bytes of all but the name and inputs. Those of a Const are not kept, as they may be a weight."""
-    return _encode_bare(node) if node.op == "Const" else _remembered_spelling(node)
-
-
-def _encode_bare(node: Node) -> bytes:
-    return node.rewired(name="", inputs=(), control_inputs=()).encode()
-
-
-_remembered_spelling = per_definition(_encode_bare)
+def _is_spelled_alike(a: Node, b: Node) -> bool:
+    """Whether all but the name and inputs have the same bytes."""
+    ours, theirs = encode_definition(a), encode_definition(b)
+    return ours == theirs or are_equal(ours, theirs)
 
 
 def one_line(message: Message) -> str:

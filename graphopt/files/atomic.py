@@ -89,7 +89,7 @@ def copy(source: Path, destination: Path) -> None:
 
 
 def _size_so_far(path: Path) -> int:
-    return stamp.size if (stamp := stamp_of(path)) else 0
+    return stamp.status.st_size if (stamp := stamp_of(path)) else 0
 
 
 def preserve(source: Path, destination: Path) -> None:

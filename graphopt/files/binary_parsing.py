@@ -11,7 +11,8 @@ from graphopt.ir.function import NODE_DEF_FIELD
 from graphopt.ir.stored import Payload
 from graphopt.schema import pb
 
-_NODE_FIELD, _META_GRAPHS_FIELD = 1, 2
+_NODE_FIELD = pb.GraphDef.NODE_FIELD_NUMBER
+_META_GRAPHS_FIELD = pb.SavedModel.META_GRAPHS_FIELD_NUMBER
 _HOLDERS_OF_NODES = frozenset({"MetaGraphDef", "GraphDef", "FunctionDefLibrary", "FunctionDef"})
 
 

@@ -11,10 +11,10 @@ from typing import BinaryIO, NamedTuple
 from google.protobuf.message import DecodeError
 
 from graphopt.files import binary_parsing, foreign
-from graphopt.files.errors import NotAGraphError, ReadError
+from graphopt.files.errors import ChangedError, NotAGraphError, ReadError
 from graphopt.files.forms import Form, Root
 from graphopt.files.in_file import InFile, read_into_memory
-from graphopt.files.stamps import changed, stamp_of
+from graphopt.files.stamps import stamp_of
 from graphopt.ir import wire
 from graphopt.ir.stored import Payload, Payloads
 from graphopt.schema import pb
@@ -56,7 +56,7 @@ def decode(path: Path, *, leaves_weights: bool = False) -> Decoded:
                 return _decode(path, file, payload_at)
             finally:  # a change is also the real cause of any damage that was found
                 if stamp_of(held.fileno()) != stamp:
-                    raise changed(path)
+                    raise ChangedError(path)
     except OSError as error:
         raise ReadError(path, f"cannot be read: {error.strerror}") from error
 

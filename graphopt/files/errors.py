@@ -4,6 +4,8 @@ import os
 
 from graphopt.errors import FileError
 
+_CHANGED = "changed while graphopt was reading it. Try again once nothing is writing to it."
+
 
 class _PathError(FileError):
     def __init__(self, path: str | os.PathLike[str], cause: str) -> None:
@@ -21,6 +23,13 @@ class ReadError(_PathError):
 
 class NotAGraphError(ReadError):
     """The file is something else, such as an ONNX model. A search through a folder passes over it."""
+
+
+class ChangedError(ReadError):
+    """The file is no longer the one that graphopt began to read."""
+
+    def __init__(self, path: str | os.PathLike[str], cause: str = _CHANGED) -> None:
+        super().__init__(path, cause)
 
 
 class WriteError(_PathError):

@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from graphopt.files.errors import ReadError
-from graphopt.files.stamps import Stamp, changed, stamp_of
+from graphopt.files.errors import ChangedError, ReadError
+from graphopt.files.stamps import Stamp, stamp_of
 from graphopt.ir import stored
 from graphopt.ir.stored import Payload
 
@@ -42,13 +42,13 @@ class InFile(Payload):
                 yield file
                 self._check(file)
         except FileNotFoundError:
-            raise changed(self._path) from None
+            raise ChangedError(self._path) from None
         except OSError as error:
             raise ReadError(self._path, f"cannot be read: {error.strerror}") from error
 
     def _check(self, file: BinaryIO) -> None:
         if stamp_of(file.fileno()) != self._stamp:
-            raise changed(self._path)
+            raise ChangedError(self._path)
 
 
 def read_into_memory(file: BinaryIO, start: int, size: int) -> Payload:
@@ -56,5 +56,4 @@ def read_into_memory(file: BinaryIO, start: int, size: int) -> Payload:
     data = np.empty(size, np.uint8)  # numpy asks for huge pages, which fill several times as fast
     file.seek(start)
     file.readinto(data)  # type: ignore[attr-defined]
-    data.flags.writeable = False
     return stored.InMemory(data)

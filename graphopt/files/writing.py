@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,15 +51,15 @@ def save(
     file, form = destination(graph, path)
     plan = plan_write(graph, path)
     notes: list[str] = []
-    stamps = _stamps(graph, plan)
-    content = _blocks(_content(graph, file, form, inputs, outputs, notes), file, form, stamps)
+    check_sources = _watch_sources(graph, plan)
+    content = _blocks(_content(graph, file, form, inputs, outputs, notes), file, form, check_sources)
     if plan is None:
         size = atomic.write_file(file, content)
         return Saved(size, tuple(notes))
     try:
         size, folder_notes = folders.write_saved_model(file, content, _container(graph), plan)
     except WriteError:
-        stamps.check()  # the real cause, if a file that was to be copied has gone
+        check_sources()  # the real cause, if a file that was to be copied has gone
         raise
     return Saved(size, (*notes, *_missing_values(graph, file.parent), *folder_notes))
 
@@ -105,21 +105,31 @@ def _container(graph: Graph) -> MetaGraph | None:
     return graph.container if isinstance(graph.container, MetaGraph) else None
 
 
-def _stamps(graph: Graph, plan: overwriting.FolderPlan | None) -> Stamps:
-    """The files that the result is made from."""
-    if isinstance(graph.origin, Origin) and graph.origin.stamps:
-        return graph.origin.stamps
-    return Stamps(each for each in (plan.copies.values() if plan else ()) if isinstance(each, Path))
+def _watch_sources(graph: Graph, plan: overwriting.FolderPlan | None) -> Callable[[], None]:
+    """A function that raises ChangedError if a file that the result is made from has changed."""
+    copied = [each for each in (plan.copies.values() if plan else ()) if isinstance(each, Path)]
+    origin = graph.origin
+    if not (isinstance(origin, Origin) and (stamps := origin.stamps)):
+        return Stamps(copied).check
+
+    def check() -> None:
+        stamps.check([origin.path, *copied])
+        if copied:  # a file that has gone is not among the copies
+            stamps.check()
+
+    return check
 
 
-def _blocks(content: Iterable[Piece], file: Path, form: Form, stamps: Stamps) -> Iterator[bytes | memoryview]:
+def _blocks(
+    content: Iterable[Piece], file: Path, form: Form, check_sources: Callable[[], None]
+) -> Iterator[bytes | memoryview]:
     total = _within_limit(sum(map(len, content)), file, form) if isinstance(content, list) else None
     size = 0
     progress.measure(total, progress.BYTES, lambda: size)
     for block in blocks_of(content):
         size = _within_limit(size + len(block), file, form)
         yield block
-    stamps.check()  # this file is the last to be written, so an error here still leaves OUT as it was
+    check_sources()  # this file is the last to be written, so an error here still leaves OUT as it was
 
 
 def _within_limit(size: int, file: Path, form: Form) -> int:

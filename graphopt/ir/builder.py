@@ -117,7 +117,8 @@ def make_const(
     dtype = dtypes.from_numpy(value.dtype) if dtype is None else dtypes.base(dtype)
     splat = may_splat and is_stored_as_splat(value)
     if not splat and is_kept_apart(dtype, value.size, value.nbytes):
-        return make_large_const(name, dtype, value.shape, InMemory(value), control_inputs, placed_like)
+        payload = InMemory(value.copy())  # even a read-only array can change, as a memory map does
+        return make_large_const(name, dtype, value.shape, payload, control_inputs, placed_like)
     proto = _const_without_value(name, dtype, placed_like)
     encode_tensor(value, dtype, proto.attr["value"].tensor, splat=splat)
     return make_node(name, Definition("Const", proto, op_signature("Const")), (), tuple(control_inputs))

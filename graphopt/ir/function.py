@@ -22,7 +22,16 @@ from graphopt.ir.faults import DUPLICATE_NAME, MALFORMED_INPUT
 from graphopt.ir.node import Node, TensorRef, is_index, make_node, per_definition, stored_attrs
 from graphopt.ir.serializing import serialize
 from graphopt.ir.shapes import Shape, decode_shape
-from graphopt.ir.stored import NO_PAYLOADS, Payloads, Piece, as_field, fill_in, route_to_content, with_payload
+from graphopt.ir.stored import (
+    NO_PAYLOADS,
+    Payloads,
+    Piece,
+    are_equal,
+    as_field,
+    fill_in,
+    route_to_content,
+    with_payload,
+)
 from graphopt.schema import pb
 from graphopt.schema.signatures import Argument, Signature, declared_attrs, op_signature
 
@@ -158,10 +167,11 @@ class Function:
 
     def is_read_as(self, other: Function) -> bool:
         """Whether the two FunctionDefs that they were made from are equal."""
-        if self._proto != other._proto or self._payloads.keys() != other._payloads.keys():
-            return False
-        return all(
-            each.read() == other._payloads[position].read() for position, each in self._payloads.items()
+        ours, theirs = ([*each._payloads.values()] for each in (self, other))
+        return (
+            self._proto == other._proto
+            and self._payloads.keys() == other._payloads.keys()
+            and are_equal(ours, theirs)
         )
 
     def _converted(self) -> tuple[pb.FunctionDef, Payloads]:

@@ -245,8 +245,12 @@ def _input_dtypes(node: Node) -> tuple[int, ...] | None:
 
 def encode_node(node: Node) -> tuple[bytes, *tuple[Piece, ...]]:
     """The serialized NodeDef in pieces, so that a weight is neither read nor copied."""
-    rest = _encode_definition(node) if node.op == "Const" else _remembered_encoding(node)
-    return _encode_head(node), *rest
+    return _encode_head(node), *encode_definition(node)
+
+
+def encode_definition(node: Node) -> tuple[Piece, ...]:
+    """All but the name, op and inputs. A Const's bytes are not kept, as they may be a weight."""
+    return _encode_definition(node) if node.op == "Const" else _remembered_encoding(node)
 
 
 def encoded_length(node: Node) -> int:

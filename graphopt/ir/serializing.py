@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from graphopt.ir.wire import read_varint
+from graphopt.ir.wire import DELIMITED, FIXED32, FIXED64, VARINT, read_varint
 from graphopt.schema import pb
-
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 
 def serialize(message: Message) -> bytes:
@@ -33,7 +31,7 @@ def _reordered(data: memoryview, descriptor: Any) -> bytes:
     """Moving entries changes no length. Recurses over nested messages, which reading has limited in depth."""
     pieces: list[bytes | memoryview] = []
     for (number, kind), run in groupby(_fields(data), key=lambda field: field[:2]):
-        known = descriptor.fields_by_number.get(number) if kind == _DELIMITED else None
+        known = descriptor.fields_by_number.get(number) if kind == DELIMITED else None
         inner, fields = known and known.message_type, list(run)
         if inner and inner.GetOptions().map_entry:
             fields.sort(key=lambda entry: _rank(next(_fields(entry.payload))))
@@ -43,10 +41,10 @@ def _reordered(data: memoryview, descriptor: Any) -> bytes:
 
 
 def _rank(key: _Field) -> tuple[int, ...]:
-    if key.kind == _DELIMITED:
+    if key.kind == DELIMITED:
         return (*key.payload, 256)
     return (
-        -(read_varint(key.payload, 0)[0] if key.kind == _VARINT else int.from_bytes(key.payload, "little")),
+        -(read_varint(key.payload, 0)[0] if key.kind == VARINT else int.from_bytes(key.payload, "little")),
     )
 
 
@@ -55,12 +53,12 @@ def _fields(data: memoryview) -> Iterator[_Field]:
     while start < len(data):
         tag, payload = read_varint(data, start)
         kind = tag & 7
-        if kind == _DELIMITED:
+        if kind == DELIMITED:
             size, payload = read_varint(data, payload)
-        elif kind == _VARINT:
+        elif kind == VARINT:
             size = read_varint(data, payload)[1] - payload
-        elif kind in (_FIXED64, _FIXED32):
-            size = 8 if kind == _FIXED64 else 4
+        elif kind in (FIXED64, FIXED32):
+            size = 8 if kind == FIXED64 else 4
         else:  # a group is an unknown field, and only unknown fields follow it
             size = len(data) - payload
         yield _Field(tag >> 3, kind, data[start:payload], data[payload : payload + size])

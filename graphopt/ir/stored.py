@@ -41,9 +41,8 @@ class Payload(ABC):
 
 class InMemory(Payload):
     def __init__(self, array: Array) -> None:
-        """An array of numbers. It is copied only if it could still change, or is not in one row."""
-        is_safe_to_share = array.flags.c_contiguous and not array.flags.writeable
-        self._bytes = (array if is_safe_to_share else array.copy()).reshape(-1).view(np.uint8)
+        """Shares the memory of an array of numbers, which must never change."""
+        self._bytes = array.ravel().view(np.uint8)
 
     def __len__(self) -> int:
         return len(self._bytes)
@@ -70,6 +69,14 @@ def blocks_of(pieces: Iterable[Piece]) -> Iterator[bytes | memoryview]:
 
 def joined(pieces: Iterable[Piece]) -> bytes:
     return b"".join([piece if isinstance(piece, bytes) else piece.read() for piece in pieces])
+
+
+def are_equal(a: Sequence[Piece], b: Sequence[Piece]) -> bool:
+    """Whether they make the same bytes. Payloads in the same place are compared block by block."""
+    layout_a, layout_b = ([(isinstance(piece, bytes), len(piece)) for piece in each] for each in (a, b))
+    if layout_a != layout_b:
+        return sum(map(len, a)) == sum(map(len, b)) and joined(a) == joined(b)
+    return all(bytes(x) == bytes(y) for x, y in zip(blocks_of(a), blocks_of(b), strict=True))
 
 
 def as_field(number: int, pieces: Sequence[Piece]) -> list[Piece]:
@@ -105,7 +112,9 @@ def route_to_content(file: BinaryIO, start: int, end: int) -> list[wire.Field] |
         key, value = entry
         if key.size == len("value") and wire.read(file, key.payload, key.end) == b"value":
             route = [attr, value]  # of several, the last counts
-    return route and (tensor := route_in_attr(file, route[-1].payload, route[-1].end)) and route + tensor
+    if route is None or (rest := route_in_attr(file, route[-1].payload, route[-1].end)) is None:
+        return None
+    return route + rest
 
 
 def route_in_attr(file: BinaryIO, start: int, end: int) -> list[wire.Field] | None:

@@ -6,7 +6,7 @@ from typing import BinaryIO, NamedTuple
 MAX_BYTES = 2**31 - 1  # protobuf's limit on one message
 MAX_DEPTH = 100  # protobuf's limit on messages within messages
 
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 _LONGEST_HEADER = 15
 
 
@@ -38,7 +38,7 @@ def varint(number: int) -> bytes:
 
 def header(number: int, size: int) -> bytes:
     """What precedes `size` bytes of a sub-message in field `number`."""
-    return varint(number << 3 | _DELIMITED) + varint(size)
+    return varint(number << 3 | DELIMITED) + varint(size)
 
 
 def text_field(number: int, text: str) -> bytes:
@@ -46,7 +46,7 @@ def text_field(number: int, text: str) -> bytes:
     data = text.encode()
     if len(data) > 0x7F:
         return header(number, len(data)) + data
-    return b"%c%c%b" % (number << 3 | _DELIMITED, len(data), data)
+    return b"%c%c%b" % (number << 3 | DELIMITED, len(data), data)
 
 
 def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
@@ -56,15 +56,15 @@ def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
         head = file.read(_LONGEST_HEADER)
         tag, used = read_varint(head, 0)
         number, kind = tag >> 3, tag & 7
-        if number == 0 or kind not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
+        if number == 0 or kind not in (VARINT, FIXED64, DELIMITED, FIXED32):
             return
-        if kind == _DELIMITED:
+        if kind == DELIMITED:
             size, used = read_varint(head, used)
-        elif kind == _VARINT:
+        elif kind == VARINT:
             size = read_varint(head, used)[1] - used
         else:
-            size = 8 if kind == _FIXED64 else 4
-        yield Field(number, kind == _DELIMITED, start, start + used, start + used + size)
+            size = 8 if kind == FIXED64 else 4
+        yield Field(number, kind == DELIMITED, start, start + used, start + used + size)
         start += used + size
 
 
@@ -79,9 +79,9 @@ def length_of_short_fields(data: bytes) -> int:
     start, size = 0, len(data)
     while start + 2 <= size:
         kind, length, payload = data[start] & 0x87, data[start + 1], start + 2
-        if kind == _VARINT and length < 0x80:
+        if kind == VARINT and length < 0x80:
             length = 0
-        elif kind != _DELIMITED:
+        elif kind != DELIMITED:
             break
         elif length >= 0x80:
             if payload == size or data[payload] >= 0x80:

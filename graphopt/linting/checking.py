@@ -1,7 +1,9 @@
 """Checking one file."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from graphopt import progress
 from graphopt.analysis.keys import with_signatures
 from graphopt.errors import Diagnostic, GraphoptError
 from graphopt.files.errors import NotAGraphError, ReadError
@@ -22,6 +24,7 @@ from graphopt.rewrite.options import Options
 
 def check_file(path: str, settings: Settings, *, must_be_graph: bool = True) -> list[FileResult]:
     """A result for each graph in the file. What keeps one from being checked is in its result."""
+    progress.begin(f"checking {path}")
     try:
         graphs = [read_graph(path, tags=settings.tags)] if settings.tags else read_graphs(path)
     except ReadError as error:
@@ -37,7 +40,7 @@ def check_file(path: str, settings: Settings, *, must_be_graph: bool = True) -> 
             verdicts = tuple(subject.deadness.verdicts) if settings.all_nodes else None
             results.append(replace(result, findings=tuple(findings), verdicts=verdicts))
         except GraphoptError as error:
-            results.append(replace(result, error=str(error)))
+            results.append(replace(result, error=str(error).removeprefix(f"{Path(path).absolute()}: ")))
     return results
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from graphopt.errors import Diagnostic, GraphoptError, InternalError
+from graphopt.files.errors import ChangedError
 from graphopt.files.forms import Origin
 from graphopt.linting.subject import Subject
 from graphopt.rewrite.options import RewriteOptions
@@ -31,7 +32,7 @@ def check_target(subject: Subject) -> Iterator[Diagnostic]:
         yield from form_blockers(target, graph.origin.form)
     try:
         blockers = survey(graph, target, **options)
-    except InternalError:
+    except (InternalError, ChangedError):
         raise
     except GraphoptError as error:
         cause = str(error).partition("\n")[0]
@@ -56,7 +57,7 @@ def _after_optimize(
 
     try:
         return optimize(subject.graph.copy(), target=subject.settings.target, **options).blockers
-    except InternalError:
+    except (InternalError, ChangedError):
         raise
     except GraphoptError:  # such as variables without a checkpoint
         return before

@@ -56,8 +56,14 @@ def test_reading_and_writing_are_measured_from_start_to_end(tmp_path, command):
     ],
 )
 def test_the_line(gauge, ending):
-    Console(file=(shown := io.StringIO()), width=80).print(_row("[bold]x\x1b", gauge))
+    Console(file=(shown := io.StringIO()), width=80).print(_row("[bold]x\x1b", gauge, 80))
     assert shown.getvalue().startswith("[bold]x\\x1b") and shown.getvalue().rstrip().endswith(ending)
+
+
+def test_a_narrow_terminal_gets_the_numbers_whole():
+    row = _row("reading a/long/path/to/model.pb", Gauge(900, "nodes", lambda: 45), 30)
+    Console(file=(shown := io.StringIO()), width=30).print(row)
+    assert shown.getvalue() == "reading …  45 of 900 nodes\n"
 
 
 WAIT_AFTER_ONE_BLOCK = """

@@ -6,14 +6,15 @@ import shutil
 import numpy as np
 import pytest
 
-from graphopt import diff, freeze, load, save
+from graphopt import Graph, NodeBuilder, diff, fold, freeze, load, save
 from graphopt.files import atomic, binary_parsing, writing
-from graphopt.files.checkpoints import CheckpointError, open_checkpoint
+from graphopt.files.checkpoints import open_checkpoint
 from graphopt.files.errors import ReadError
 from graphopt.files.reading import open_graph
 from graphopt.ir import dtypes, stored
+from graphopt.linting import checking
 from tests.support.checkpoints import rows, table, v1_records
-from tests.support.disk import SHARD, snapshot
+from tests.support.disk import SHARD, put, snapshot
 from tests.support.heavy_models import WEIGHT, dense_layer, write_saved_model
 from tests.support.linting import run
 
@@ -33,11 +34,20 @@ def replace_keeping_the_time(path):
     other.replace(path)
 
 
+def overwrite_keeping_the_time(path):
+    status = path.stat()
+    while path.stat().st_ctime_ns == status.st_ctime_ns:  # until the clock ticks
+        overwrite(path)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
 def cut(path):
     os.truncate(path, 100_001)
 
 
-each_change = pytest.mark.parametrize("change", [overwrite, replace_keeping_the_time, cut, os.remove])
+each_change = pytest.mark.parametrize(
+    "change", [overwrite, overwrite_keeping_the_time, replace_keeping_the_time, cut, os.remove]
+)
 
 
 @pytest.fixture
@@ -118,6 +128,55 @@ def test_nothing_is_written_from_a_model_that_changed(
     assert not [*tmp_path.glob("new"), *tmp_path.glob(".*")]
 
 
+@pytest.mark.parametrize("change", [lambda path: put(path.with_name("new.txt"), b"new"), os.remove])
+def test_assets_that_come_or_go_stop_a_copy_of_the_model(model, change):
+    put(model / "assets" / "words.txt", b"words")
+    graph = open_graph(model)
+    change(model / "assets" / "words.txt")
+    with pytest.raises(ReadError, match=CHANGED):
+        save(graph, model.with_name("out"))
+
+
+def test_what_the_command_does_not_use_may_change(model, source):
+    graph = open_graph(model)
+    put(model / "fingerprint.pb", b"new")
+    overwrite(model / SHARD)
+    freeze(graph, checkpoint=model.with_name("trained"))
+    save(graph, source)
+    assert np.array_equal(load(source)["w"].attr("value").array(), WEIGHT)
+
+
+def test_a_new_link_or_mode_is_no_change(source):
+    graph = open_graph(source)
+    os.link(source, source.with_name("backup.pb"))
+    source.chmod(0o444)
+    assert np.array_equal(graph["w"].attr("value").array(), WEIGHT)
+
+
+@pytest.mark.parametrize("options", [[], ["--target", "opencv", "--select", "T"]])
+def test_lint_takes_a_change_for_no_finding(model, monkeypatch, options):
+    before(monkeypatch, checking, "diagnose", lambda: overwrite(model / SHARD))
+    result = run("lint", model, *options)
+    assert (result.exit_code, CHANGED in result.stderr) == (2, True)
+
+
+@each_change
+def test_a_shard_that_changed_is_not_called_damaged(model, change):
+    checkpoint = open_checkpoint(model)
+    change(model / SHARD)
+    with pytest.raises(ReadError, match=CHANGED):
+        checkpoint.read("w")
+
+
+def test_a_pin_does_not_follow_its_memory_map(tmp_path):
+    np.save(file := tmp_path / "pin.npy", WEIGHT)
+    graph = Graph()
+    NodeBuilder("w", "Placeholder").attr("dtype", np.float32).add_to(graph)
+    fold(graph, outputs=["w"], pins={"w": np.load(file, mmap_mode="r")})
+    overwrite(file)
+    assert np.array_equal(graph["w"].attr("value").array(), WEIGHT)
+
+
 def test_a_newer_file_is_not_replaced_by_a_rewrite_of_the_older(tmp_path, monkeypatch):
     save(dense_layer(WEIGHT[:2]), source := tmp_path / "small.pb")
     before(monkeypatch, writing, "encode", lambda: source.write_text("newer"))
@@ -150,5 +209,5 @@ def test_a_v1_checkpoint_that_is_saved_again_while_it_is_open(tmp_path):
     write([1, 2])
     checkpoint = open_checkpoint(tmp_path / "model")
     write([3, 4])
-    with pytest.raises(CheckpointError, match=CHANGED):
+    with pytest.raises(ReadError, match=CHANGED):
         checkpoint.read("w")

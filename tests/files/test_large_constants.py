@@ -170,6 +170,16 @@ def test_a_weight_is_read_once_at_most_and_never_whole(source, monkeypatch, comm
     assert seen == reads
 
 
+@pytest.mark.parametrize(("last", "code"), [(WEIGHT[-1, -1], 0), (7, 1)])
+def test_diff_looks_at_every_block(source, monkeypatch, last, code):
+    weight = WEIGHT.copy()
+    weight[-1, -1] = last
+    save(dense_layer(weight), other := source.with_name("other.pb"))
+    if not code:
+        monkeypatch.setattr(InFile, "read", None)
+    assert run("diff", source, other).exit_code == code
+
+
 @pytest.mark.parametrize(("values", "found"), [([np.inf], "infinity"), ([np.inf, np.nan], "NaN")])
 def test_lint_looks_at_every_block(tmp_path, values, found):
     weight = WEIGHT.copy()

@@ -29,11 +29,12 @@ def checkpoint_of(graph: Graph, path: str | os.PathLike[str] | None = None) -> C
         return open_checkpoint(path)
     if not isinstance(graph.origin, Origin):
         raise CheckpointError("the graph", "was not read from a file; name its checkpoint with --checkpoint")
+    prefix = locating.own_prefix(graph.origin)
     try:
-        return _open(locating.own_prefix(graph.origin))
+        return _open(prefix)
     finally:
         if graph.origin.stamps:  # or it might be the checkpoint of a later export
-            graph.origin.stamps.check()
+            graph.origin.stamps.check([graph.origin.path, *locating.files_of(prefix)])
 
 
 def _open(prefix: Path) -> Checkpoint:

@@ -26,4 +26,7 @@ def read_asset(graph: Graph, filename: str) -> bytes:
     with blaming(path), opened(path) as file:
         if os.fstat(file.fileno()).st_size > wire.MAX_BYTES:
             raise CheckpointError(path, "is larger than 2 GiB, the limit on an asset")
-        return file.read()
+        content = file.read()
+    if graph.origin.stamps:
+        graph.origin.stamps.check([path])
+    return content

@@ -3,13 +3,22 @@
 import math
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from graphopt.files.checkpoints import slices
-from graphopt.files.checkpoints.checkpoint import Checkpoint, Entry, Piece, check_version, key_of, name_of
+from graphopt.files.checkpoints.checkpoint import (
+    Checkpoint,
+    Entry,
+    StoredSlice,
+    check_version,
+    key_of,
+    name_of,
+)
 from graphopt.files.checkpoints.locating import index_file
 from graphopt.files.checkpoints.storage import (
     DamageError,
@@ -21,8 +30,9 @@ from graphopt.files.checkpoints.storage import (
     read_varints,
 )
 from graphopt.files.checkpoints.table import Table
+from graphopt.files.errors import CheckpointError
 from graphopt.files.in_file import InFile
-from graphopt.files.stamps import stamp_of
+from graphopt.files.stamps import Stamps, stamp_of
 from graphopt.ir import dtypes
 from graphopt.ir.dtypes import Array
 from graphopt.ir.shapes import Shape
@@ -44,6 +54,7 @@ class Bundle(Checkpoint):
             check_version(self._listing, self._header.version)
             self._records = {name: parse(pb.BundleEntryProto, value) for name, value in values.items()}
             self.shard_sizes = self._least_shard_sizes()
+            self._stamps = Stamps(self.shard_sizes)
             self.entries = {
                 key_of(name): self._entry(name)
                 for name in self._records
@@ -74,7 +85,7 @@ class Bundle(Checkpoint):
             return entry._replace(nbytes=sum(self._records[key].size for key in keys if key in self._records))
         return entry
 
-    def _pieces(self, key: str) -> list[Piece]:
+    def _pieces(self, key: str) -> list[StoredSlice]:
         name, (dtype, shape, _) = name_of(key), self.entries[key]
         stored = [slices.stored_slice(name, shape, each) for each in self._records[name].slices]
         pieces = []
@@ -84,7 +95,7 @@ class Bundle(Checkpoint):
             entry = Entry.of(record.dtype, record.shape, record.size)
             if entry != (dtype, slices.shape_of(box), record.size):
                 raise DamageError("is damaged: a dtype, a shape and a size disagree")
-            pieces.append(Piece(box, partial(self._read_record, key, record, entry.shape)))
+            pieces.append(StoredSlice(box, partial(self._read_record, key, record, entry.shape)))
         return pieces
 
     def checked_in_place(self, key: str, *, dtype: int, shape: Shape) -> Payload | None:
@@ -93,7 +104,7 @@ class Bundle(Checkpoint):
         is_plain = entry.dtype not in (dtypes.STRING, dtypes.BOOL) and entry.nbytes == record.size
         if not is_plain or record.slices or self._is_big_endian != (sys.byteorder == "big"):
             return None
-        with blaming(shard := self._shard(record.shard_id), key):
+        with self._reading(shard := self._shard(record.shard_id), key):
             with opened(shard, record.offset + record.size) as file:
                 stamp = stamp_of(file.fileno())
             payload = InFile(shard, stamp, record.offset, record.size)
@@ -101,13 +112,22 @@ class Bundle(Checkpoint):
                 raise DamageError(_BAD_CHECKSUM)
         return payload
 
+    @contextmanager
+    def _reading(self, shard: Path, key: str) -> Iterator[None]:
+        try:
+            with blaming(shard, key):
+                yield
+        except CheckpointError:
+            self._stamps.check([shard])  # a newer file is not a damaged one
+            raise
+
     @property
     def _is_big_endian(self) -> bool:
         return self._header.endianness == pb.BundleHeaderProto.BIG
 
     def _read_record(self, key: str, record: pb.BundleEntryProto, shape: tuple[int, ...]) -> Array:
         shard, is_big_endian = self._shard(record.shard_id), self._is_big_endian
-        with blaming(shard, key):
+        with self._reading(shard, key):
             # A read, unlike a memory map, is aligned, is freed with the array, and survives a cut file.
             with opened(shard, record.offset + record.size) as file:
                 stored = np.empty(record.size, np.uint8)

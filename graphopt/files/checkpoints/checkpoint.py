@@ -43,7 +43,7 @@ class Entry(NamedTuple):
         return cls(dtype, sizes, math.prod(sizes) * numpy_dtype.itemsize)
 
 
-class Piece(NamedTuple):
+class StoredSlice(NamedTuple):
     """A part of a tensor that is stored on its own."""
 
     box: Box
@@ -75,7 +75,7 @@ class Checkpoint(ABC):
         return None
 
     @abstractmethod
-    def _pieces(self, key: str) -> list[Piece]: ...
+    def _pieces(self, key: str) -> list[StoredSlice]: ...
 
     def _box(self, key: str, slice_spec: str, dtype: int | None, shape: Shape) -> Box:
         """The part that is asked for, once it is sure to fit what is stored."""
@@ -118,7 +118,7 @@ def check_version(path: Path, version: pb.VersionDef) -> None:
         raise CheckpointError(path, "is in a newer checkpoint format than graphopt reads")
 
 
-def _assemble(box: Box, pieces: list[Piece], dtype: int) -> Array:
+def _assemble(box: Box, pieces: list[StoredSlice], dtype: int) -> Array:
     """The values in `box`. Room is made only once the pieces have proved to exist."""
     needed = [piece for piece in pieces if slices.size_of(slices.overlap(piece.box, box))]
     covered = sum(slices.size_of(slices.overlap(piece.box, box)) for piece in needed)

@@ -11,13 +11,11 @@ from google.protobuf.message import DecodeError, Message
 
 from graphopt.errors import GraphoptError
 from graphopt.files.errors import CheckpointError
-from graphopt.files.stamps import CHANGED, TRY_AGAIN
 from graphopt.ir.dtypes import Array
 
 IS_LFS_POINTER = "is a Git LFS pointer"
 _LFS_POINTER = b"version https://git-lfs"
 _CHECKSUM_BYTES = 1 << 20
-_REMEDIES = {IS_LFS_POINTER: "Fetch it with `git lfs pull`.", CHANGED: TRY_AGAIN}
 
 _Record = TypeVar("_Record", bound=Message)
 
@@ -28,7 +26,7 @@ class DamageError(GraphoptError):
 
 def remedy(problem: str) -> str:
     """What to do about a DamageError."""
-    return _REMEDIES.get(problem, "Copy the whole folder again.")
+    return "Fetch it with `git lfs pull`." if problem == IS_LFS_POINTER else "Copy the whole folder again."
 
 
 @contextmanager

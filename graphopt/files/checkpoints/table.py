@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from graphopt.files.checkpoints.storage import DamageError, checksum, opened, read_varints
-from graphopt.files.stamps import CHANGED, stamp_of
+from graphopt.files.errors import ChangedError
+from graphopt.files.stamps import stamp_of
 
 TABLE_MARK = bytes.fromhex("57fb808b247547db")  # the last bytes of every table
 _FOOTER_BYTES = 48
@@ -77,7 +78,7 @@ class Table:
         file.seek(offset)
         stored = memoryview(file.read(size + _TRAILER_BYTES))
         if stamp_of(file.fileno()) != self._stamp:  # a newer file's blocks would pass their checksums
-            raise DamageError(CHANGED)
+            raise ChangedError(self.path)
         if len(stored) <= size or checksum(stored[: size + 1]) != int.from_bytes(
             stored[size + 1 :], "little"
         ):

@@ -7,7 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from graphopt.files.checkpoints import slices
-from graphopt.files.checkpoints.checkpoint import Checkpoint, Entry, Piece, check_version, key_of, name_of
+from graphopt.files.checkpoints.checkpoint import (
+    Checkpoint,
+    Entry,
+    StoredSlice,
+    check_version,
+    key_of,
+    name_of,
+)
 from graphopt.files.checkpoints.storage import DamageError, blaming, parse
 from graphopt.files.checkpoints.table import Table
 from graphopt.ir import dtypes
@@ -45,12 +52,12 @@ class V1Checkpoint(Checkpoint):
                     self._slices.setdefault(key, []).extend((table, each) for each in tensor.slice)
         self.entries = dict(sorted(entries.items()))
 
-    def _pieces(self, key: str) -> list[Piece]:
+    def _pieces(self, key: str) -> list[StoredSlice]:
         pieces = []
         for table, proto in self._slices[key]:
             box, record_key = slices.stored_slice(name_of(key), self.entries[key].shape, proto)
             pieces.append(
-                Piece(box, partial(self._read_record, key, table, record_key, slices.shape_of(box)))
+                StoredSlice(box, partial(self._read_record, key, table, record_key, slices.shape_of(box)))
             )
         return pieces
 

@@ -124,7 +124,7 @@ def _commutes(node: Node) -> bool:
     return dtype not in (dtypes.STRING, dtypes.COMPLEX64, dtypes.COMPLEX128)
 
 
-# These are remembered, so that no later round reads a weight again. A damaged tensor equals nothing.
+# These are remembered, so that no later round reads a weight again. A damaged tensor equals no other.
 
 
 @per_definition
