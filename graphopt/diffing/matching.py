@@ -14,6 +14,8 @@ from typing import NamedTuple
 from graphopt.diffing.model import CONTROL, Model
 from graphopt.diffing.numbering import in_natural_order, stem, without_serial
 from graphopt.ir.function import ARG, called_functions
+from graphopt.ir.node import encode_attr_of
+from graphopt.ir.stored import blocks_of
 from graphopt.ir.tensors import StoredTensor, TensorError
 from graphopt.ops.traits import VARIABLES
 
@@ -260,13 +262,18 @@ def _type(model: Model, key: str) -> Hashable:
 
 
 def _content(model: Model, key: str) -> Hashable:
-    node, data = model.nodes[key], None
-    if node.op == "Const":
-        data = node.attr_bytes("value")
+    node, digest = model.nodes[key], hashlib.sha256()
+    if node.op == "Const" and (pieces := encode_attr_of(node, "value")):
+        for block in blocks_of(pieces):
+            digest.update(block)
     elif node.op in VARIABLES:
         value = model.stored.read(model.stored.saved.get(key))
-        data = None if value is None or isinstance(value, str) or value.dtype.kind == "O" else value.tobytes()
-    return None if data is None else (_kind(model, key), hashlib.sha256(data).digest())
+        if value is None or isinstance(value, str) or value.dtype.kind == "O":
+            return None
+        digest.update(value.tobytes())
+    else:
+        return None
+    return _kind(model, key), digest.digest()
 
 
 # The traits of functions that no matched node calls

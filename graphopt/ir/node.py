@@ -104,12 +104,8 @@ class Node:
 
     def attr_bytes(self, name: str) -> bytes | None:
         """The serialized AttrValue, or the op's default: for comparing and copying attrs exactly."""
-        value = self._definition.raw_attr(name)
-        if value is None:
-            return None
-        if name == "value" and (payload := self._definition.payload) is not None:
-            return stored.joined(stored.with_payload(serialize(value), stored.route_in_attr, payload))
-        return serialize(value)
+        pieces = encode_attr_of(self, name)
+        return None if pieces is None else stored.joined(pieces)
 
     @property
     def colocation(self) -> tuple[str, ...]:
@@ -251,6 +247,16 @@ def encode_node(node: Node) -> tuple[bytes, *tuple[Piece, ...]]:
 def encode_definition(node: Node) -> tuple[Piece, ...]:
     """All but the name, op and inputs. A Const's bytes are not kept, as they may be a weight."""
     return _encode_definition(node) if node.op == "Const" else _remembered_encoding(node)
+
+
+def encode_attr_of(node: Node, name: str) -> tuple[Piece, ...] | None:
+    """`node.attr_bytes(name)` in pieces."""
+    value, payload = node._definition.raw_attr(name), node._definition.payload
+    if value is None:
+        return None
+    if name == "value" and payload is not None:
+        return stored.with_payload(serialize(value), stored.route_in_attr, payload)
+    return (serialize(value),)
 
 
 def encoded_length(node: Node) -> int:
