@@ -78,6 +78,19 @@ def test_an_op_without_a_shape_rule_sees_no_shape_that_it_might_refuse(tf, rewri
     assert any("might refuse 'unknown'" in note for note in report.notes)
 
 
+def test_the_readers_of_a_screened_node_are_still_in_its_branch():
+    g = Sketch()
+    vector = behind_a_merge(g, g.input("x", [2]))
+
+    def branch(value):
+        g.op("custom", "Custom", g.op("inverse", "MatrixInverse", value), vector)
+        return g.op("copy", "Identity", value, after=["custom"])
+
+    in_a_branch(g, vector, branch)
+    _, report = rewritten(graphopt.fold, g.graph)
+    assert [note.split("'")[2] for note in report.notes if "might refuse" in note] == ["inverse", "custom"]
+
+
 def test_an_op_without_a_shape_rule_needs_no_screen_for_shapes_that_fit(tf):
     g = Sketch()
     in_a_branch(

@@ -116,7 +116,7 @@ class ImportView:
         self.awkward_slices: set[str] = set()
         """Nodes whose result the import fails to follow, if another op reads it as a shape."""
         self._depths: dict[str, int] = {}  # how many branches and loops each node is inside
-        self._without_depth: list[Node] = []  # most views are never asked about branches
+        self._without_depth: list[str] = []  # most views are never asked about branches
         self.opaque: set[str] = set()
         """Nodes whose outputs' shapes TensorFlow may know better than we do."""
         self.stale_notes: list[str] = []
@@ -181,7 +181,7 @@ class ImportView:
         if notes := () if self._depth else noted_shapes(node):
             outputs = self._with_notes(node, list(outputs), notes)
         self._sweep.found.outputs[name] = outputs
-        self._without_depth.append(node)
+        self._without_depth.append(name)
         if verdict.is_opaque or (self.opaque and any(ref.node in self.opaque for ref in node.inputs)):
             is_open = any(known.shape is None or None in known.shape for known in outputs)
             if is_open and node.op not in INPUT_OPS | MERGES and not notes:
@@ -204,8 +204,8 @@ class ImportView:
 
     def is_in_branch(self, node: Node) -> bool:
         """Whether a run may skip the node."""
-        for each in self._without_depth:
-            self._record_depth(each)
+        for name in self._without_depth:
+            self._record_depth(self.graph[name])  # the recorded node may read screens, which have no depth
         self._without_depth.clear()
         return any(map(self._depths.get, node.producers))
 
