@@ -16,7 +16,7 @@ from graphopt.schema.signatures import Argument, Signature, attr_defaults
 MAX_LIST_LENGTH = 1 << 21  # tensors in one list argument; a larger `N` is damage, not a model
 _LONG_LIST = 1 << 10
 _MAX_IN_LONG_LISTS = 1 << 22  # of a whole file, since a few bytes of `N` claim megabytes of memory
-_MAX_SHARED_CONST_BYTES = 64  # shapes and axes repeat; weights do not, and would be held twice
+_MAX_SHARED_CONST_BYTES = 71  # shapes and axes repeat; weights do not, and would be held twice
 
 
 class TooManyTensorsError(GraphoptError):
@@ -72,29 +72,37 @@ class Definitions:
     def __init__(self, signature: Callable[[str], Signature | None]) -> None:
         self._signature = signature
         self._seen: dict[tuple[str, bytes], tuple[Definition, int]] = {}
+        self._by_spelling: dict[bytes, tuple[Definition, int]] = {}
         self._in_long_lists = 0
 
     def take(self, proto: pb.NodeDef, payload: Payload | None = None) -> Definition:
-        """The definition of `proto`, which loses its name, op and inputs."""
-        op, clear = proto.op, proto.ClearField
-        clear("name")
-        clear("op")
-        clear("input")
-        key = op, proto.SerializeToString(deterministic=True)
-        if op == "Const" and (payload is not None or len(key[1]) > _MAX_SHARED_CONST_BYTES):
-            return Definition(op, proto, self._signature(op), payload)
-        if (seen := self._seen.get(key)) is None:
-            definition = Definition(op, proto, self._signature(op))
-            seen = self._seen[key] = definition, _in_long_lists(definition)
+        """The definition of `proto`, which it takes over."""
+        proto.ClearField("name")
+        proto.ClearField("input")
+        spelling = proto.SerializeToString()
+        if payload is not None or (seen := self._by_spelling.get(spelling)) is None:
+            op = proto.op
+            proto.ClearField("op")
+            if op == "Const" and (payload is not None or len(spelling) > _MAX_SHARED_CONST_BYTES):
+                return Definition(op, proto, self._signature(op), payload)
+            seen = self._by_spelling[spelling] = self._shared(op, proto)
         definition, count = seen
         if count:
             self._in_long_lists += count
             if self._in_long_lists > _MAX_IN_LONG_LISTS:
                 raise TooManyTensorsError(
                     f"declares more than {_MAX_IN_LONG_LISTS:,} tensors in long lists, graphopt's limit; "
-                    f"check the attrs that give the lengths, as of its {op} nodes"
+                    f"check the attrs that give the lengths, as of its {definition.op} nodes"
                 )
         return definition
+
+    def _shared(self, op: str, proto: pb.NodeDef) -> tuple[Definition, int]:
+        """Equal attrs may be spelled in several orders. Sorting them is slow, so it is done once for each."""
+        key = op, proto.SerializeToString(deterministic=True)
+        if key not in self._seen:
+            definition = Definition(op, proto, self._signature(op))
+            self._seen[key] = definition, _in_long_lists(definition)
+        return self._seen[key]
 
 
 def _in_long_lists(definition: Definition) -> int:
