@@ -40,9 +40,9 @@ class Definition:
 
     def raw_attr(self, name: str) -> pb.AttrValue | None:
         """The stored attr, or else the op's default for it."""
-        if name in self.attrs:
-            return self.attrs[name]
-        return None if self.signature is None else attr_defaults(self.signature).get(name)
+        if (value := self.attrs.get(name)) is not None or self.signature is None:
+            return value
+        return attr_defaults(self.signature).get(name)
 
     def argument_dtypes(self, arguments: Iterable[Argument]) -> tuple[int, ...] | None:
         """The DataType of each tensor that these arguments of the signature stand for."""
