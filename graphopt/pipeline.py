@@ -74,6 +74,7 @@ OPTIMIZE = [
     loop_variables.PASS,
     dropout.PASS,
     simplify.PASS,
+    identities.PASS,  # again, for the copies that simplifying leaves: this spares most graphs a round
     shape_sources.PASS,
     batch_norm.PASS,
     duplicates.PASS,

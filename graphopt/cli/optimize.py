@@ -15,7 +15,7 @@ def _list_passes(ctx: click.Context, _param: click.Parameter, wanted: bool) -> N
     from graphopt.pipeline import OPTIMIZE
 
     formatter = ctx.make_formatter()
-    formatter.write_dl([(each.name, each.summary) for each in OPTIMIZE])
+    formatter.write_dl(list({each.name: each.summary for each in OPTIMIZE}.items()))
     click.echo(formatter.getvalue(), nl=False)
     ctx.exit()
 

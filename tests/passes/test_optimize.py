@@ -49,9 +49,9 @@ def test_passes_can_be_chosen(choice, left):
 def test_the_command_lists_passes_and_suggests_one(tmp_path):
     listing = CliRunner().invoke(cli, ["optimize", "--list-passes"])
     assert listing.exit_code == 0
-    assert [line.split()[0] for line in listing.output.splitlines() if line[0] != " "] == [
-        each.name for each in OPTIMIZE
-    ]
+    assert [line.split()[0] for line in listing.output.splitlines() if line[0] != " "] == list(
+        dict.fromkeys(each.name for each in OPTIMIZE)
+    )
     graphopt.save(small_graph(), path := str(tmp_path / "in.pb"))
     typo = CliRunner().invoke(cli, ["optimize", path, "--dry-run", "--skip-pass", "inline"])
     assert typo.exit_code == 2
