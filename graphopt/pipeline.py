@@ -75,10 +75,10 @@ OPTIMIZE = [
     dropout.PASS,
     simplify.PASS,
     identities.PASS,  # again, for the copies that simplifying leaves: this spares most graphs a round
-    shape_sources.PASS,
     batch_norm.PASS,
     duplicates.PASS,
     encoding.PASS,
+    shape_sources.PASS,  # its analysis is slow, so it waits for the smallest graph
 ]
 LOWER = [weights.PASS]
 FINISH = [

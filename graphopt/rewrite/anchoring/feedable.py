@@ -54,6 +54,8 @@ def anchors_on_inputs(
 def restore_controls_to_inputs(rw: Rewriter, kept: dict[str, list[str]]) -> None:
     """Add to the control inputs that each node has `kept`, where only a dropped one led to an input."""
     graph, needed, searched = rw.graph, set[str](), set[str]()
+    if all(len(controls) == len(graph[name].control_inputs) for name, controls in kept.items()):
+        return
     sources = {name: [*[ref.node for ref in graph[name].inputs], *kept[name]] for name in kept}
     _visit(graph, rw.sinks(), needed, sources)
     for name in sorted(needed & kept.keys()):
