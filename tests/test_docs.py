@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from graphopt.cli.main import cli
+from graphopt.pipeline import OPTIMIZE
 from tests.support.paths import ROOT, SAMPLES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,3 +69,8 @@ def test_anchors_name_a_heading(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_manual_names_every_pass_of_optimize():
+    page = (ROOT / "docs" / "optimize.md").read_text()
+    assert [each.name for each in OPTIMIZE if f"`{each.name}`" not in page] == []
