@@ -11,6 +11,8 @@ from tests.support.seeded_faults import FAULTS, seeded
 
 COUNT = int(os.environ.get("GRAPHOPT_PROGRAMS", "30"))
 ONCE_FAILED = [1656, 3733, 4836, 4301]  # shifts that underflow, overflow and cancel; a dead screen
+ONCE_FAILED += [70000498, 70001580, 70003092]  # OpenCV's form of `c / x` rounds
+ONCE_FAILED += [70004001]  # a fixed shape fails only in a branch
 
 
 @pytest.mark.parametrize("seed", sorted({*range(COUNT), *ONCE_FAILED}))

@@ -148,6 +148,23 @@ def test_an_image_smaller_than_the_window_still_imports(tf, rewrite, op):
     assert_same_bits(g.graph, after, {"x": np.ones((1, 1, 1, 1), np.float32)})
 
 
+@pytest.mark.parametrize("rewrite", REWRITES)
+def test_a_fixed_shape_may_fail_in_a_branch_only_if_the_import_cannot_tell(tf, rewrite):
+    def graph(hide):
+        g = Sketch()
+        x = hide(g, g.input("x", [None]))
+        in_a_branch(g, x, lambda value: g.op("sum", "AddV2", value, g.const("three", [1.0, 2.0, 3.0])))
+        return g.graph
+
+    shapes = {"input_shapes": {"x": [2]}}
+    after, report = rewritten(rewrite, hidden := graph(behind_a_merge), **shapes)
+    assert_same_bits(hidden, after, {"x": X, "p": False})
+    assert any("'sum' fails whenever it runs" in note for note in report.notes)
+    for refused, pins in [(hidden, {"p": True}), (graph(lambda _, x: x), {})]:
+        with pytest.raises(graphopt.InvalidArgumentError, match=r"fails: shapes \[2\] and \[3\]"):
+            rewritten(rewrite, refused, pins=pins, **shapes)
+
+
 @pytest.mark.parametrize("fails", ["inside", "after"])
 def test_the_import_follows_shapes_through_a_call(tf, fails):
     with v1_graph(tf):

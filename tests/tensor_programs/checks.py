@@ -66,6 +66,9 @@ def _check(program, rewrite, first_run):
         {name: value for name, value in each.items() if _has(graph, name) and name not in options["pins"]}
         for each in program.feeds
     ]
+    program = dataclasses.replace(
+        program, rounded=program.rounded | _lowered_inexactly(program, report, graph)
+    )
     with session:
         compare(program, run_all(session, program.fetches, feeds), oracle.rounding_in(report))
     if any(change.cause in _LOWERINGS for change in report.changes):
@@ -73,6 +76,15 @@ def _check(program, rewrite, first_run):
     again = rewrite(graph, **{key: options[key] for key in ("outputs", "inputs", "keep") if key in options})
     assert not again.modified, f"a second run changes {[(c.name, c.cause) for c in again.changes[:3]]}"
     return True
+
+
+def _lowered_inexactly(program, report, graph):
+    """The outputs that depend on a lowering which said that it rounds, as that of `c / x` for OpenCV does."""
+    causes = _LOWERINGS.intersection(report.rounding)
+    lowered = {change.name for change in report.changes if change.cause in causes}
+    graphs = (as_graph(program.graph_def), graph) if lowered else ()
+    reached = {name for each in graphs for name in each.descendants(lowered & each.nodes.keys())}
+    return {name for name in program.fetches if name.partition(":")[0] in reached}
 
 
 def check_session(program):
