@@ -15,9 +15,18 @@ from tests.support.native_loader import native_refusal
 
 COUNT = int(os.environ.get("GRAPHOPT_PROGRAMS", "24"))
 FLAT = "x = Placeholder(shape=[1, 2, 3])\nflat = Const([1, 6])\nr = Reshape(x, flat)\ny = Softmax(r)"
+ONCE_FAILED = {
+    68: "two Reshapes must be read anew",
+    70000717: "one Reshape moves the batch to the front and merges it",
+    70001174: "the branches of an If disagree until a Reshape in one is read anew",
+    70000807: "a better reading gets as far as the other branch",
+    70001944: "a loop learns late which tensor outside it tells the batch size",
+    70000251: "the batch ends on another axis of length one",
+    70001068: "the same after a step that would mix examples on the first axis",
+}
 
 
-@pytest.mark.parametrize("seed", sorted({*range(COUNT), 68}))  # 68 needs two Reshapes read anew
+@pytest.mark.parametrize("seed", sorted({*range(COUNT), *ONCE_FAILED}))
 def test_random_program(tf, seed):
     from tests.support import batch_programs
 

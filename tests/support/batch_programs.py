@@ -279,19 +279,23 @@ def check_frozen(seed, folder):
 
 
 def _judge(p, size, story, rewrite, is_folded=False):
+    has_other_ones = p.batch == 1 and 1 in (p.time, p.channels)
+    is_ambiguous = is_folded and has_other_ones  # among these, `optimize` may have lost track of the batch
     try:
         report, graph = rewrite()
     except graphopt.InvalidArgumentError as error:
-        # Among other axes of length one, `optimize` may have lost track of a batch of one.
-        is_ambiguous = is_folded and p.batch == 1 and 1 in (p.time, p.channels)
         assert p.mixes or is_ambiguous, f"{story}: {error}"
         assert "The batch size cannot be changed: node '" in str(error)
         return "refused" if p.mixes else "ambiguous"
-    assert report.batch.outputs == {"y:0": 0}, story
+    if axis := report.batch.outputs["y:0"]:
+        # The graph then reads as that of another model, in which this axis of length one is the batch.
+        assert is_ambiguous or (p.mixes and has_other_ones), story
+        assert f"The output 'y:0' has the batch on axis {axis}." in report.notes, story
+    assert axis is not None, story
     spec, result = {"feeds": p.feeds, "fetches": ["y"]}, oracle.to_tensorflow(graph)
-    problem = Examples(p.graph_def, spec, p.batch or 1).difference(result, size)
+    problem = Examples(p.graph_def, spec, p.batch or 1).difference(result, size, axis)
     assert problem is None, f"{story}: {problem}"
-    return "right although it mixes" if p.mixes else "right"
+    return "right on another axis" if axis else "right although it mixes" if p.mixes else "right"
 
 
 if __name__ == "__main__":

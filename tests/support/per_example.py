@@ -37,15 +37,18 @@ class Examples:
         first, second, *_ = self.results[0]
         return oracle.first_difference(self.fetches, [first], [second], ROUNDING) is not None
 
-    def difference(self, graph_def, size):
-        """None if the GraphDef is right, else the first difference. An open batch is tried at two sizes."""
+    def difference(self, graph_def, size, axis=0):
+        """None if the GraphDef is right, else the first difference. An open batch is tried at two sizes.
+
+        `axis` is where the outputs have the batch. It can be other than 0 only if the old size is 1.
+        """
         counts, declared = ((EXAMPLES, 2), None) if size == "dynamic" else ((size, size), size)
         with oracle.open_session(graph_def) as session:
             for count, feeds, results in zip(counts, self.feeds, self.results, strict=True):
                 for name in (name for name, value in feeds.items() if value.ndim):
                     if (found := session.graph.get_tensor_by_name(name).shape[:1]).as_list() != [declared]:
                         return f"{name} declares a batch of {found}"
-                expected = [np.concatenate(values) for values in zip(*results[:count], strict=True)]
+                expected = [np.concatenate(values, axis) for values in zip(*results[:count], strict=True)]
                 actual = session.run(self.fetches, _rows(feeds, range(count)))
                 if problem := oracle.first_difference(self.fetches, [expected], [actual], ROUNDING):
                     return problem

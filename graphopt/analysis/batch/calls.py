@@ -72,9 +72,9 @@ def require_shared(predicate: Fact) -> None:
         raise CannotFollowError(USES_SIZE if isinstance(predicate, Sizes) else by_values)
 
 
-def _sound(body: Body) -> Body:
+def _sound(body: Body, branch: int = 0) -> Body:
     if body.failure:
-        raise PassedOnError(body.failure, body.progress)
+        raise PassedOnError(body.failure, (branch, *body.progress))
     return body
 
 
@@ -87,14 +87,22 @@ def _choice(site: Site, graph: Graph, names: list[str]) -> Visit:
     if selector.known.shape == () and (value := selector.known.value) is not None:
         taken = int(value) if is_case else int(bool(value))
         positions = [taken if taken in positions else positions[-1]]
-    bodies = []
+    bodies: list[Body] = []
     for position in positions:
-        bodies.append(_sound((yield request(names[position], site.inputs[1:]))))
-    results = [reduce(join, facts) for facts in zip(*(body.results for body in bodies), strict=True)]
+        bodies.append(_sound((yield request(names[position], site.inputs[1:])), len(bodies)))
+    results = [_joined(site, facts) for facts in zip(*(body.results for body in bodies), strict=True)]
     for position, body in zip(positions, bodies, strict=True):
         attr = "branches" if is_case else ("else_branch", "then_branch")[position]
         site.edits.append(Callee(attr, position, body, _spread_results(site, body, results)))
     return [selector] * len(results) if is_assertion else results
+
+
+def _joined(site: Site, results: Sequence[Fact]) -> Fact:
+    """If the branches disagree, a Reshape inside one of them may have been misread."""
+    try:
+        return reduce(join, results)
+    except CannotFollowError as error:
+        raise PassedOnError(site.refused(str(error), also=results), (len(results),)) from None
 
 
 def _loop(site: Site, condition: str, step: str) -> Visit:

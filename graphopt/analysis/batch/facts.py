@@ -39,6 +39,14 @@ class Gauge(NamedTuple):
     outside: Gauge | None = None
     """The gauge of the frame around this one."""
 
+    @property
+    def reach(self) -> int:
+        """How many of the frames around this one have a tensor too."""
+        count, gauge = 0, self.outside
+        while gauge is not None:
+            count, gauge = count + (gauge.tensor is not None), gauge.outside
+        return count
+
     def blank(self) -> Gauge:
         """No tensor yet, in the same frame."""
         return Gauge(outside=self.outside)
@@ -217,7 +225,7 @@ def join_tensors(a: Shared | Batched, b: Shared | Batched) -> Shared | Batched:
         shape=shape,
         outer=first.outer if first.outer == other.outer else None,
         inner=first.inner if first.inner == other.inner else None,
-        gauge=other.gauge if first.gauge == Gauge() else first.gauge,
+        gauge=other.gauge if first.gauge == Gauge() or other.gauge.reach > first.gauge.reach else first.gauge,
         squeezed_by=first.squeezed_by or other.squeezed_by,
     )
 

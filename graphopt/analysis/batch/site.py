@@ -140,7 +140,7 @@ class Site:
     def gauge(self) -> Gauge:
         """The best gauge among the inputs."""
         gauges = [part.gauge for fact in self.inputs if (part := batched_part(fact))]
-        return min(gauges, key=lambda each: (not each.is_always_live, each.tensor is None), default=Gauge())
+        return min(gauges, key=lambda g: (g.tensor is None, -g.reach, not g.is_always_live), default=Gauge())
 
     # Adapting inputs
 
@@ -241,9 +241,9 @@ class Site:
         labels = [None if axis in axes else axis for axis in range(len(self.batched(slot).shape))]
         return self.follow({slot: labels}, labels, why=why)
 
-    def refused(self, reason: str) -> Refused:
-        """An output that only matters if something reads it."""
-        parts = filter(None, map(batched_part, self.inputs))
+    def refused(self, reason: str, also: Sequence[Fact] = ()) -> Refused:
+        """An output that only matters if something reads it. The inputs may be to blame, and `also` these."""
+        parts = filter(None, map(batched_part, [*self.inputs, *also]))
         found = [part for part in parts if part.squeezed_by or part.guesses]
         if squeeze := next((part.squeezed_by for part in found if part.squeezed_by), None):
             reason = f"drops the batch axis, and then {self.place} cannot keep the examples apart"

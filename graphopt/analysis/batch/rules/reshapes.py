@@ -81,8 +81,12 @@ def _readings(site: Site, x: Batched, sizes: tuple[Size, ...]) -> list[tuple[Bat
             continue
         if result := _in_place(x, shape, axis):
             staying.append(result)
-        elif shape[axis] == 1 and None not in (*shape, *elements_around(x)):
-            moving.append(replace(x, shape=shape, axis=axis, outer=1, inner=1, squeezed_by=None))
+        elif None not in (*shape, *elements_around(x)):
+            moved = replace(x, shape=shape, axis=axis, outer=1, inner=shape[axis], squeezed_by=None)
+            # After `optimize`, one Reshape may stand for a Transpose to the front and a merge there.
+            if moved.size == 1 or (axis == 0 and x.size == 1):
+                moving.append(moved)
+    moving.sort(key=lambda each: each.size != 1)
     # A graph that can already take a batch shows by its -1 where the examples go.
     follows_batch = premises.is_open and open_axis is not None
     if premises.batch > 1 or scaled or follows_batch:
