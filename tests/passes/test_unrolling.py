@@ -224,3 +224,9 @@ def test_a_while_that_is_an_output_keeps_its_ports():
     count, h = graphopt.Session(graph).run(["loop:0", "loop:1"], {"x": np.float32([0, 1]), "n": np.int32(0)})
     assert not loops_and_lists(graph) and count == 2
     np.testing.assert_allclose(h, np.tanh(np.tanh([0, 1])), rtol=1e-6)
+
+
+def test_a_frame_with_nothing_between_its_enter_and_its_exit_stays():
+    graph = build("x = Placeholder(shape=[])\nenter = Enter(x, frame_name='loop')\ny = Exit(enter)")
+    rewrite(graph, pipeline.stages([unrolling.PASS]), Options.parse({"outputs": ["y"]}))
+    assert [node.op for node in graph.execution_order()] == ["Placeholder", "Enter", "Exit"]

@@ -92,7 +92,8 @@ class _Unroller:
 
     def try_frame(self, frame: str) -> None:
         """The reason for leaving a frame is given on its LoopCond."""
-        rw, members, enters, exits = self.rw, self.members[frame], self.enters[frame], self.exits[frame]
+        rw, enters, exits = self.rw, self.enters[frame], self.exits[frame]
+        members = self.members.get(frame, [])  # an Exit may read an Enter, with nothing between them
         try:
             for node in (*enters, *members, *exits):
                 if node.name in rw.protected or (node.name in rw.interface.roots and node not in exits):
