@@ -128,8 +128,14 @@ class Function:
         for index, (name, result) in enumerate(zip(self.results, self.signature.outputs, strict=True)):
             nodes[name] = _boundary(name, RETVAL, index, result)
             spelled[name] = [self._proto.ret.get(result.name, "")]
+        results = set(self.results)
         for name, texts in spelled.items():
-            nodes[name] = self._link(nodes[name], texts, nodes, defects)
+            known = len(defects)
+            node = nodes[name] = self._link(nodes[name], texts, nodes, defects)
+            if name in results and len(node.inputs) != 1 and len(defects) == known:
+                problem = f"has the input '{texts[0]}', which is not one tensor"
+                remedy = "Write an argument's name or 'node:output_name:index'."
+                defects.append(MALFORMED_INPUT.at(name, problem, function=self.name, remedy=remedy))
         for name in self.control_outputs:
             if name not in nodes:
                 defects.append(

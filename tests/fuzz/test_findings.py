@@ -140,3 +140,12 @@ def test_freezing_says_when_it_drops_a_kept_node():
     )
     [note] = graphopt.freeze(graph, outputs=["y"], keep=["after"]).notes
     assert "--keep matches 'after'" in note
+
+
+@pytest.mark.parametrize(("result", "count"), [("^", 1), ("^c", 1), ("parts:output", 0), ("parts:output", 2)])
+def test_a_function_result_that_is_not_one_tensor(file, result, count):
+    body = const("c", dims=[count]) + node("parts", "Unpack", "c:output:0", T=FLOAT, num=f"i: {count}")
+    path = file(library("f", body, result) + call("out", "f"))
+    for command in (["run"], ["lint", "--select=ALL"], ["optimize", "--dry-run"]):
+        outcome = run(*command, path)
+        assert outcome.exit_code and "is not one tensor" in " ".join(outcome.output.split())
