@@ -33,6 +33,7 @@ STYLES = 3
 """Floats are uniform in [0, 1), then normal, then those normals negated: a test of a sign goes both ways."""
 _MAX_COMBINATIONS = 32
 _MAX_ELEMENTS = 1 << 28
+_MAX_STRINGS = 1024  # each is slow to make, so a larger input picks its elements among so many
 _INTEGER_RANGES = ((1, 3), (0, 2), (0, 10))  # fit for a length or a divisor, for a mask, and for anything
 _KEEPS_VALUES = SWITCHES | ENTERS | {
     "Identity", "Cast", "Reshape", "ExpandDims", "Squeeze", "StridedSlice", "Slice", "Transpose", "Unpack",
@@ -64,8 +65,9 @@ class Input(NamedTuple):
         if self.dtype.kind == "b":
             return np.asarray(rng.random(self.shape) < (1, 0.5, 0)[style])
         if self.writer:
-            strings = [self.writer(rng, style) for _ in range(math.prod(self.shape))]
-            return np.array(strings, object).reshape(self.shape)
+            count = math.prod(self.shape)
+            strings = np.array([self.writer(rng, style) for _ in range(min(count, _MAX_STRINGS))], object)
+            return (strings if len(strings) == count else rng.choice(strings, count)).reshape(self.shape)
         low, high = (0, self.bound) if self.bound else _INTEGER_RANGES[style]
         if self.dtype == np.uint8 and style < 2 and not self.bound:
             low, high = 0, 256

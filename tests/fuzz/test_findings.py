@@ -1,9 +1,14 @@
 """Each fault that fuzzing has found, reduced to a few nodes."""
 
+import itertools
+
+import numpy as np
 import pytest
 
 import graphopt
+from graphopt.ir.node import TensorRef
 from graphopt.schema import pb
+from graphopt.verification.samples import Input
 from tests.support.linting import (
     BOOL,
     FLOAT,
@@ -149,3 +154,12 @@ def test_a_function_result_that_is_not_one_tensor(file, result, count):
     for command in (["run"], ["lint", "--select=ALL"], ["optimize", "--dry-run"]):
         outcome = run(*command, path)
         assert outcome.exit_code and "is not one tensor" in " ".join(outcome.output.split())
+
+
+def test_a_large_string_input_is_drawn_from_few_strings():
+    numbers = itertools.count()
+    wanted = Input(
+        TensorRef("x"), np.dtype(object), (300, 400), False, None, 0, lambda *_: b"%d" % next(numbers)
+    )
+    drawn = wanted.draw(seed=0, style=0)
+    assert drawn.shape == (300, 400) and len(set(drawn.flat)) == next(numbers) == 1024
