@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from graphopt.files.forms import Form, Root
 from graphopt.files.in_file import InFile, read_into_memory
 from graphopt.files.stamps import stamp_of
 from graphopt.ir import wire
+from graphopt.ir.graph import Graph
 from graphopt.ir.stored import Payload, Payloads
 from graphopt.schema import pb
 
@@ -163,5 +164,15 @@ def _is_plausible(message: Root) -> bool:
         )
     names = [node.name + node.op for node in message.node]
     names += [function.signature.name for function in message.library.function]
-    readable = sum(bool(name) and name.isprintable() for name in names)
-    return 2 * readable >= len(names) and bool(names or message.HasField("versions"))
+    return _are_mostly_readable(names) and bool(names or message.HasField("versions"))
+
+
+def _are_mostly_readable(names: Sequence[str]) -> bool:
+    return 2 * sum(bool(name) and name.isprintable() for name in names) >= len(names)
+
+
+def has_telling_names(graph: Graph) -> bool:
+    """Whether the names and ops of its nodes would let `decode` tell its file from other bytes."""
+    if any(node.name and _OP_NAME.fullmatch(node.op.encode()) for node in graph):
+        return True
+    return _are_mostly_readable([*(node.name + node.op for node in graph), *graph.functions])

@@ -12,6 +12,7 @@ from graphopt.errors import InvalidGraphError
 from graphopt.files import atomic, folders, overwriting, parts, serving
 from graphopt.files.container import MetaGraph
 from graphopt.files.contexts import repair_contexts
+from graphopt.files.decoding import has_telling_names
 from graphopt.files.encoding import encode
 from graphopt.files.errors import WriteError
 from graphopt.files.forms import MODEL_FILES, Form, Origin, form_of, model_file
@@ -147,6 +148,8 @@ def _content(
         raise InvalidGraphError(graph.defects)
     if not (graph.nodes or graph.functions or graph.versions.producer):  # nothing would mark it as a graph
         raise WriteError(file, "would be empty, since the graph has no nodes")
+    if not has_telling_names(graph):
+        raise WriteError(file, "could not be read again, since its nodes have no readable names or ops")
     container = _container(graph)
     if container and container.frozen_files and not (form.root is pb.SavedModel and file.name in MODEL_FILES):
         raise WriteError(file, "has no place for the values of the variables that are kept; name a folder")

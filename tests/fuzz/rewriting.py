@@ -115,6 +115,10 @@ class Original:
             )
         if "would be empty" in message:
             return not len(self.graph)
+        if "no readable names or ops" in message:
+            return any(
+                not node.name + node.op or not (node.name + node.op).isprintable() for node in self.graph
+            )
         kept = [option.partition("=")[2] for option in options if option.startswith("--keep=")]
         is_pattern_odd = any(name not in self.graph or not re.fullmatch(r"[\w./-]+", name) for name in kept)
         return is_pattern_odd and ("--keep" in message or "it is empty" in message)

@@ -163,3 +163,11 @@ def test_a_large_string_input_is_drawn_from_few_strings():
     )
     drawn = wanted.draw(seed=0, style=0)
     assert drawn.shape == (300, 400) and len(set(drawn.flat)) == next(numbers) == 1024
+
+
+@pytest.mark.parametrize("odd", [{}, {"name": "a\x1b", "op": "custom"}])
+def test_a_graph_of_nothing_but_an_unreadable_node_is_not_written(tmp_path, odd):
+    graph = graphopt.Graph.from_proto(pb.GraphDef(node=[odd], versions={"producer": 27}))
+    with pytest.raises(graphopt.FileError, match="no readable names"):
+        graphopt.save(graph, tmp_path / "out.pb")
+    assert not any(tmp_path.iterdir())
