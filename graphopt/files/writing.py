@@ -16,6 +16,7 @@ from graphopt.files.decoding import has_telling_names
 from graphopt.files.encoding import encode
 from graphopt.files.errors import WriteError
 from graphopt.files.forms import MODEL_FILES, Form, Origin, form_of, model_file
+from graphopt.files.loader_steps import main_op
 from graphopt.files.stamps import Stamps
 from graphopt.ir import wire
 from graphopt.ir.graph import Graph
@@ -165,6 +166,9 @@ def _content(
         if not meta_graph.signature_def:
             notes.append(serving.add_signature(meta_graph, graph, inputs, outputs))
         graph = serving.add_main_op(meta_graph, graph)
+        if (main := main_op(meta_graph)) and len(main.nodes) != 1:  # only a SavedModel's loader minds this
+            problem = f"{main.owner} has {len(main.nodes)} main ops, where a loader takes exactly one"
+            raise WriteError(file, f"would not load: {problem}; write a .meta or .pb file instead")
     return encode(form, graph, meta_graph, siblings, notes)
 
 

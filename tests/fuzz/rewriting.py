@@ -6,6 +6,7 @@ from functools import cached_property
 
 import graphopt
 from graphopt.errors import GraphoptError, InternalError, InvalidGraphError
+from graphopt.files.loader_steps import main_op
 from graphopt.ir.control_flow import CONTROL_FLOW, SWITCHES
 from graphopt.ops.evaluate import op_table
 from graphopt.ops.traits import VARIABLES
@@ -119,6 +120,8 @@ class Original:
             return any(
                 not node.name + node.op or not (node.name + node.op).isprintable() for node in self.graph
             )
+        if "where a loader takes exactly one" in message:
+            return len(main_op(self.graph.container.proto).nodes) != 1
         kept = [option.partition("=")[2] for option in options if option.startswith("--keep=")]
         is_pattern_odd = any(name not in self.graph or not re.fullmatch(r"[\w./-]+", name) for name in kept)
         return is_pattern_odd and ("--keep" in message or "it is empty" in message)

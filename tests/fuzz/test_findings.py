@@ -171,3 +171,14 @@ def test_a_graph_of_nothing_but_an_unreadable_node_is_not_written(tmp_path, odd)
     with pytest.raises(graphopt.FileError, match="no readable names"):
         graphopt.save(graph, tmp_path / "out.pb")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("key", ["saved_model_main_op", "legacy_init_op"])
+@pytest.mark.parametrize("names", [[], ["a", "b"]])
+def test_a_meta_graph_without_exactly_one_main_op_makes_no_saved_model(tmp_path, key, names):
+    graph = build("x = Placeholder(shape=[])\ny = Abs(x)\na = NoOp()\nb = NoOp()\nsignature serve(x) -> y")
+    graph.container.proto.collection_def[key].node_list.value[:] = names
+    with pytest.raises(graphopt.FileError, match="takes exactly one"):
+        graphopt.save(graph, tmp_path / "model")
+    assert not any(tmp_path.iterdir())
+    graphopt.save(graph, tmp_path / "model.meta")
