@@ -182,3 +182,12 @@ def test_a_meta_graph_without_exactly_one_main_op_makes_no_saved_model(tmp_path,
         graphopt.save(graph, tmp_path / "model")
     assert not any(tmp_path.iterdir())
     graphopt.save(graph, tmp_path / "model.meta")
+
+
+@pytest.mark.parametrize(("output", "errors"), [("y", ["D001"]), ("s:0", []), ("stray", ["D012"])])
+def test_a_stray_exit_does_not_hide_a_dead_output(tmp_path, output, errors):
+    graph = build(
+        "x = Placeholder(shape=[])\np = Const(False)\ns = Switch(x, p)\ny = Neg(s:1)\nstray = Exit(x)"
+    )
+    graphopt.save(graph, path := tmp_path / "graph.pb")
+    assert codes(report(path, f"--outputs={output}")[0]["diagnostics"], "error") == errors

@@ -13,10 +13,10 @@ from graphopt.analysis.deadness.predicates import FALSE, TRUE, UNKNOWN
 from graphopt.analysis.deadness.verdicts import describe, has_mismatching_inputs
 from graphopt.analysis.interface import Outputs, find_interface, signature_inputs
 from graphopt.analysis.structure.cycles import find_cycles
-from graphopt.analysis.structure.frames import back_edges, find_frames
+from graphopt.analysis.structure.frames import Frames, back_edges, find_frames
 from graphopt.errors import Diagnostic, Rule
 from graphopt.ir.control_flow import ENTERS, MERGES, RECVS, SWITCHES
-from graphopt.ir.graph import Graph
+from graphopt.ir.graph import Graph, with_nodes
 from graphopt.ir.node import Node, TensorRef
 
 OUTPUT_NEVER_LIVE = Rule(
@@ -112,16 +112,34 @@ def check_deadness(
         frames, cycles = find_frames(body, fed=fed), find_cycles(body)
         result.diagnostics.extend(cycles + frames.diagnostics)
         can_die = any(node.op in SWITCHES or node.op in RECVS for node in body)
+        if can_die and frames.refusals and not cycles and body is graph and not wanted.are_inferred:
+            result.diagnostics.extend(_dead_outputs_of_sound_part(graph, wanted, fed))
         if cycles or frames.refusals or not (can_die or all_nodes):
             continue
-        missing = {name for node in body for name in node.producers}.difference(body.nodes)
-        liveness = find_liveness(body, frames, fed=fed, missing=missing)
+        liveness = _liveness(body, frames, fed)
         findings = list(_findings(liveness, wanted, fed))
         if all_nodes:
             findings += _mismatches(liveness)
             result.verdicts.extend(_verdicts(liveness))
         result.diagnostics.extend(replace(finding, function=body.function_name) for finding in findings)
     return result
+
+
+def _liveness(body: Graph, frames: Frames, fed: frozenset[TensorRef]) -> Liveness:
+    missing = {name for node in body for name in node.producers}.difference(body.nodes)
+    return find_liveness(body, frames, fed=fed, missing=missing)
+
+
+def _dead_outputs_of_sound_part(
+    graph: Graph, outputs: Outputs, fed: frozenset[TensorRef]
+) -> list[Diagnostic]:
+    """A fault in the frames that no output needs is only a warning, so it must not hide a dead output."""
+    needed = graph.ancestors([output.node for output in outputs.tensors], fed)
+    part = with_nodes(graph, [node for node in graph if node.name in needed])
+    if (frames := find_frames(part, fed=fed)).refusals:
+        return []
+    findings = _findings(_liveness(part, frames, fed), outputs, fed)
+    return [each for each in findings if each.code == OUTPUT_NEVER_LIVE.code]
 
 
 def never_live(output: TensorRef, causes: DeadCauses) -> Diagnostic:
