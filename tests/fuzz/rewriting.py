@@ -5,9 +5,12 @@ import re
 from functools import cached_property
 
 import graphopt
+from graphopt.analysis.values.inference import infer_unchecked
 from graphopt.errors import GraphoptError, InternalError, InvalidGraphError
 from graphopt.files.loader_steps import main_op
 from graphopt.ir.control_flow import CONTROL_FLOW, SWITCHES
+from graphopt.ir.node import TensorRef
+from graphopt.ir.shapes import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 from graphopt.ops.evaluate import op_table
 from graphopt.ops.traits import VARIABLES
 from graphopt.verification.feeding import select_outputs
@@ -23,6 +26,7 @@ _EXACT_OPS = CONTROL_FLOW | {op for op, entry in op_table().items() if entry.mov
     "Mul", "Neg", "Square", "Cast", "Relu", "Maximum", "Minimum", "BiasAdd", "Shape", "Less", "Greater",
 }  # fmt: skip
 _OUTPUTS_TRIED_ALONE = 4
+_IMPOSSIBLE_CONST = r"\(Const\) failed: its tensor has (more|the incomplete shape)"
 
 
 class Original:
@@ -189,9 +193,7 @@ class Original:
         if re.match(r"Only the first graph fails(?!.*\((Assert|CheckNumerics)\))", result.reason or ""):
             result = self._verify(before, after, names, **settings | {"only_where_a_runs": True})
         # TensorFlow imports no graph with a Const that it cannot hold, so it does not matter when that runs.
-        if re.match(
-            r"Only the second graph fails.*\(Const\) failed: its tensor has more", result.reason or ""
-        ):
+        if re.match(f"Only the second graph fails.*{_IMPOSSIBLE_CONST}", result.reason or ""):
             assert any(each["code"] == "E017" for each in self.findings), result.reason
             return False
         if result.verdict == "same" or self._is_racy(output):
@@ -200,6 +202,9 @@ class Original:
             # A fed output has no value of its own, and `verify` feeds nothing to a table's initialiser.
             fed = self._given("--inputs")
             if output.node in fed or any(f"need a value for '{name}'" in result.reason for name in fed):
+                return False
+            # So old a graph cannot declare a scalar input, so the Shape of one is no longer sure to be empty.
+            if "was empty in every run" in result.reason and _lost_a_scalar_shape(before, after, output, fed):
                 return False
             # A Session passes over an unknown op that no result of a function needs. Inlining must keep it.
             if "TensorFlow does not come with" in result.reason and _unknown_ops(after) <= _unknown_ops(
@@ -243,6 +248,14 @@ def _lint(path, interface):
     if all("error" in file for file in files):  # one MetaGraph of several may lack the nodes named
         return None
     return [each for file in files for each in file["diagnostics"]]
+
+
+def _lost_a_scalar_shape(before, after, output, fed):
+    """Whether the output depends on a scalar that has become a Placeholder of a graph that has none such."""
+    if after.versions.producer > LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS:
+        return False
+    known, needed = infer_unchecked(before).known, before.ancestors([output.node])
+    return any(name in needed and known(TensorRef(name)).shape == () for name in fed)
 
 
 def _unknown_ops(graph):

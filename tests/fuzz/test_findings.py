@@ -9,6 +9,8 @@ import graphopt
 from graphopt.ir.node import TensorRef
 from graphopt.schema import pb
 from graphopt.verification.samples import Input
+from tests.fuzz.invoking import invoke
+from tests.fuzz.rewriting import Original
 from tests.support.linting import (
     BOOL,
     FLOAT,
@@ -191,3 +193,27 @@ def test_a_stray_exit_does_not_hide_a_dead_output(tmp_path, output, errors):
     )
     graphopt.save(graph, path := tmp_path / "graph.pb")
     assert codes(report(path, f"--outputs={output}")[0]["diagnostics"], "error") == errors
+
+
+def check_rewrite(command, path, *interface):
+    """Raise unless the harness accepts what the command does."""
+    target = path.with_name("out.pb")
+    Original(path, interface).check_rewrite(command, target, [], invoke(command, path, target, *interface))
+    assert target.exists()
+
+
+@pytest.mark.parametrize("producer", [21, 22])
+def test_the_shape_of_a_fed_scalar(file, producer):
+    path = file(const("c") + node("y", "Shape", "c", T=FLOAT) + f"versions {{ producer: {producer} }}")
+    check_rewrite("fold", path, "--outputs=y", "--inputs=c")
+
+
+@pytest.mark.parametrize("size", [-1, -(2**31)])
+def test_a_const_that_tensorflow_cannot_import_may_leave_its_branch(file, size):
+    text = placeholder("x") + placeholder("p", BOOL) + node("s", "Switch", "x", "p", T=FLOAT)
+    text += node("taken", "Identity", "s:1", T=FLOAT)
+    text += const("c", dims=[size]).replace('op: "Const"', 'op: "Const" input: "^taken"')
+    text += node("scaled", "Mul", "s:1", "c", T=FLOAT) + node(
+        "y", "Merge", "s:0", "scaled", T=FLOAT, N="i: 2"
+    )
+    check_rewrite("optimize", file(text), "--outputs=y")
