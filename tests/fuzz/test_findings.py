@@ -217,3 +217,9 @@ def test_a_const_that_tensorflow_cannot_import_may_leave_its_branch(file, size):
         "y", "Merge", "s:0", "scaled", T=FLOAT, N="i: 2"
     )
     check_rewrite("optimize", file(text), "--outputs=y")
+
+
+def test_a_new_batch_size_for_an_input_whose_default_is_a_scalar():
+    graph = build("c = Const(1.0)\nx = PlaceholderWithDefault(c, shape=[2, 3])\ny = Abs(x)")
+    with pytest.raises(graphopt.InvalidArgumentError, match="lines the batch up with axis 0 of 'c:0'"):
+        graphopt.fold(graph, outputs=["y"], batch_size=4)

@@ -258,7 +258,7 @@ MAX_GUESSES = 4
 def spread_fact(fact: Shared, like: Batched, axis: int, batch: int, name: str) -> Batched:
     """What a Shared tensor is once each example has a copy. In a larger batch, the copies must be equal."""
     shape, size, outer = fact.shape, like.size, like.outer
-    if shape is None or size is None or outer is None or shape[axis] != size * batch or not size:
+    if shape is None or not size or outer is None or shape[axis : axis + 1] != (size * batch,):
         raise CannotFollowError(
             f"lines the batch up with axis {axis} of {name}, of shape {format_shape(shape)}, which cannot be "
             "shown to have one part for each example"
