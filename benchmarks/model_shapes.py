@@ -105,7 +105,7 @@ def _add_objects(meta, names, keys, captures):
         stored.nodes.add().attributes.add(name="VARIABLE_VALUE", checkpoint_key=key)
     root.children.add(node_id=len(objects.nodes), local_name="signatures")
     by_key = objects.nodes.add(user_object={"identifier": "signature_map", "version": {"producer": 1}})
-    spec = {"tensor_spec_value": {"name": "x", "shape": _SHAPE, "dtype": FLOAT}}
+    spec = pb.StructuredValue(tensor_spec_value={"name": "x", "shape": _SHAPE, "dtype": FLOAT})
     for key, variables in captures.items():
         by_key.children.add(node_id=len(objects.nodes), local_name=key)
         objects.nodes.add(bare_concrete_function={"concrete_function_name": key, "argument_keywords": ["x"]})
@@ -164,7 +164,7 @@ def _set_saver(meta, save, restore):
 
 
 def _add_signature(meta, key, x, y):
-    x, y = ({"name": f"{name}:0", "dtype": FLOAT, "tensor_shape": _SHAPE} for name in (x, y))
+    x, y = (pb.TensorInfo(name=f"{name}:0", dtype=FLOAT, tensor_shape=_SHAPE) for name in (x, y))
     meta.signature_def[key].CopyFrom(pb.SignatureDef(inputs={"x": x}, outputs={"y": y}))
 
 

@@ -109,9 +109,8 @@ def in_function(*weights):
     """A graph that calls `f`, which has a definition for each weight."""
     graph_def = pb.GraphDef(node=[{"name": "y", "op": "f"}])
     for name, weight in (("unused", WEIGHT[:50]), *(("f", each) for each in weights)):
-        nodes = [
-            {"name": "r", "op": "Identity", "input": ["w:output:0"], "attr": {"T": {"type": pb.DT_FLOAT}}}
-        ]
+        attrs = {"T": pb.AttrValue(type=pb.DT_FLOAT)}
+        nodes = [{"name": "r", "op": "Identity", "input": ["w:output:0"], "attr": attrs}]
         graph_def.library.function.add(
             signature={"name": name, "output_arg": [{"name": "out", "type": pb.DT_FLOAT}]},
             node_def=[*nodes, dense_layer(weight)["w"].to_proto()],

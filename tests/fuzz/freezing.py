@@ -66,11 +66,12 @@ def _graph(dice, values):
     """Without a saver, a variable's name is its key in the checkpoint."""
     graph = pb.GraphDef(versions={"producer": 2000})
     for name, value in values.items():
-        dtype, shape = {"type": dtypes.from_numpy(value.dtype)}, {"shape": shape_proto(value.shape)}
+        dtype = pb.AttrValue(type=dtypes.from_numpy(value.dtype))
+        shape = pb.AttrValue(shape=shape_proto(value.shape))
         op, read, key = dice.choice(
             (("VarHandleOp", "ReadVariableOp", "dtype"), ("VariableV2", "Identity", "T"))
         )
-        attrs = {"dtype": dtype, "shape": shape, "shared_name": {"s": name.encode()}}
+        attrs = {"dtype": dtype, "shape": shape, "shared_name": pb.AttrValue(s=name.encode())}
         graph.node.add(name=name, op=op, attr=attrs)
         graph.node.add(name=f"{name}/out", op=read, input=[name], attr={key: dtype})
     return graph
