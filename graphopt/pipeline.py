@@ -74,7 +74,7 @@ OPTIMIZE = [
     loop_variables.PASS,
     dropout.PASS,
     simplify.PASS,
-    identities.PASS,  # again, for the copies that simplifying leaves: this spares most graphs a round
+    identities.PASS,  # again, for the copies that simplifying leaves: it can spare a round
     batch_norm.PASS,
     duplicates.PASS,
     encoding.PASS,

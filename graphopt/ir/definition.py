@@ -16,7 +16,8 @@ from graphopt.schema.signatures import Argument, Signature, attr_defaults
 MAX_LIST_LENGTH = 1 << 21  # tensors in one list argument; a larger `N` is damage, not a model
 _LONG_LIST = 1 << 10
 _MAX_IN_LONG_LISTS = 1 << 22  # of a whole file, since a few bytes of `N` claim megabytes of memory
-_MAX_SHARED_CONST_BYTES = 71  # shapes and axes repeat; weights do not, and would be held twice
+# 64 bytes of attrs, and 7 for the op. Shapes and axes repeat; weights do not, and would be held twice.
+_MAX_SHARED_CONST_BYTES = 71
 
 
 class TooManyTensorsError(GraphoptError):
